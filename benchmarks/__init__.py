@@ -1,0 +1,1 @@
+"""Benchmarks of gpukm beside its peers. Run `python -m benchmarks --help` for the suites."""
