@@ -1,6 +1,7 @@
 """How each library is called. A library is imported only in the process that runs it."""
 
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,11 @@ def lloyd_fit(library: str, X: np.ndarray, start: np.ndarray) -> Callable[[], np
 
 
 def _faiss_fit(X: np.ndarray, start: np.ndarray) -> Callable[[], np.ndarray]:
+    from llvmlite.binding import get_host_cpu_features
+
+    # The OpenBLAS in faiss's wheel takes processors newer than itself for old ones, and runs 4x slower.
+    if get_host_cpu_features().get("avx512vl"):
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
     import faiss
 
     def fit() -> np.ndarray:
