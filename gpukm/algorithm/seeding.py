@@ -1,0 +1,101 @@
+"""Chooses starting centres among the rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpukm.algorithm.loop import SILENT, Progress
+from gpukm.algorithm.sampling import Sample, draw_by_mass, importance_sample, uniform_rows
+from gpukm.data.dataset import Dataset
+
+CANDIDATES_PER_CENTER = 8
+MOST_CANDIDATES = 256
+MOST_CANDIDATE_VALUES = 1 << 22
+
+SAMPLE_ROWS_PER_CENTER = 64
+FEWEST_SAMPLE_ROWS = 8192
+MOST_SAMPLE_VALUES = 1 << 23
+SCOUT_ROWS_PER_CENTER = 8
+
+
+def random_rows(data: Dataset, n_clusters: int, rng: np.random.RandomState) -> np.ndarray:
+    """Distinct rows drawn by weight; some repeat if too few rows have any weight."""
+    rows, weights = uniform_rows(data, 4 * n_clusters + 64, rng)
+    count = min(n_clusters, len(rows))
+    # Sorting exponential waiting times draws without replacement.
+    order = np.argsort(rng.standard_exponential(len(rows)) / weights, kind="stable")
+    return np.resize(rows[order[:count]], n_clusters)
+
+
+def sample_size(n_features: int, n_clusters: int, effort: int = 1) -> int:
+    wanted = max(SAMPLE_ROWS_PER_CENTER * n_clusters, FEWEST_SAMPLE_ROWS)
+    affordable = max(MOST_SAMPLE_VALUES // n_features, 2 * SCOUT_ROWS_PER_CENTER * n_clusters, 1024)
+    return min(wanted, affordable) * effort
+
+
+def seeding_sample(data: Dataset, n_clusters: int, size: int, rng: np.random.RandomState) -> Sample:
+    """A sample in which every region that could deserve a centre appears.
+
+    Rows far from the mean find the outliers. Centres seeded among them then show, in one pass over all
+    rows, which small groups are still poorly served.
+    """
+    if data.survey.n_weighted_rows <= size:
+        return importance_sample(data, size, None, rng)
+    scouts = importance_sample(data, SCOUT_ROWS_PER_CENTER * n_clusters + 512, data.mean, rng)
+    rough = data.as_centers(scouts.values[greedy_rows(scouts, n_clusters, rng, candidates_per_center=2)])
+    return importance_sample(data, size, rough, rng)
+
+
+def greedy_rows(
+    sample: Sample,
+    n_clusters: int,
+    rng: np.random.RandomState,
+    progress: Progress = SILENT,
+    candidates_per_center: int = CANDIDATES_PER_CENTER,
+) -> np.ndarray:
+    """Greedy k-means++, several centres a round: indices into the sample."""
+    data = sample.data
+    progress.begin("seeding", n_clusters)
+    most_candidates = max(min(MOST_CANDIDATES, MOST_CANDIDATE_VALUES // data.n_features), 2)
+    chosen = latest = draw_by_mass(sample.weights, 1, rng)
+    costs = np.full(data.n_rows, np.inf)
+    while True:
+        progress.advance(len(latest))
+        if len(chosen) == n_clusters:
+            return chosen
+        np.minimum(costs, data.closest(data.as_centers(sample.values[latest]))[1], out=costs)
+        costs[latest] = 0  # a unit row is not quite at its own rounded copy
+        masses = sample.weights * costs
+        if not masses.any():
+            return np.resize(chosen, n_clusters)
+        count = min(len(chosen), n_clusters - len(chosen), max(most_candidates // candidates_per_center, 1))
+        candidates = np.unique(draw_by_mass(masses, count * candidates_per_center, rng))
+        latest = candidates[_most_gainful(sample, candidates, costs, count)]
+        chosen = np.concatenate([chosen, latest])
+
+
+def _most_gainful(sample: Sample, candidates: np.ndarray, costs: np.ndarray, count: int) -> list[int]:
+    """Pick up to `count` candidates, each the one that lowers the cost most after those before it.
+
+    One assignment gives each candidate a cell: the rows that it would win, and the cost it would save.
+    Serving a cell from another candidate saves less by the cell's weight times their squared distance.
+    """
+    values = sample.values[candidates]
+    centers = sample.data.as_centers(values)
+    cells, new_costs = sample.data.closest(centers)
+    won = sample.weights * (new_costs < costs)
+    cell_gains = np.bincount(cells, won * (costs - new_costs), len(candidates))
+    cell_weights = np.bincount(cells, won, len(candidates))
+    # gains[cell, candidate]
+    gains = cell_gains[:, None] - cell_weights[:, None] * sample.data.between(values, centers)
+    np.maximum(gains, 0, out=gains)
+    picked: list[int] = []
+    while len(picked) < count:
+        totals = gains.sum(axis=0)  # adds row after row, so in one order everywhere
+        best = int(totals.argmax())
+        if picked and totals[best] <= 0:
+            break
+        picked.append(best)
+        gains -= gains[:, best, None].copy()
+        np.maximum(gains, 0, out=gains)
+    return picked

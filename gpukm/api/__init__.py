@@ -1,0 +1,1 @@
+"""What users call: parameters, input conventions and messages."""

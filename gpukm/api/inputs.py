@@ -1,0 +1,159 @@
+"""Turns what users pass as X and sample_weight into a data set, without copying large arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gpukm.backend.exact import LARGEST_VALUE, SMALLEST_VALUE
+from gpukm.backend.types import Array
+from gpukm.data.dataset import Dataset
+from gpukm.data.placement import Request, place
+from gpukm.data.source import Source, is_on_device
+
+DLPACK_CUDA_TYPES = (2, 13)  # device memory and managed memory
+
+
+def _unchanged(result: Array) -> Array:
+    return result
+
+
+class Rows(NamedTuple):
+    """X, checked for shape and type but not yet read."""
+
+    sources: list[Source]
+    shape: tuple[int, int]
+    # Hands a per-row result back in the library that X came from.
+    give_back: Callable[[Array], Array] = _unchanged
+
+    def for_callable(self, X: Any) -> Any:
+        """What a callable `init` is given: one table as an array, or else X as it came."""
+        is_one_table = len(self.sources) == 1 and self.give_back is _unchanged
+        return self.sources[0].array if is_one_table else X
+
+    def open(self, sample_weight: Any, request: Request) -> Dataset:
+        """Place the rows on the requested devices."""
+        array = self.sources[0].array
+        if is_on_device(array) and list(request.device) in (["auto"], ["cuda"]):
+            request = request._replace(device=[f"cuda:{array.device.id}"])
+        return place(self.sources, read_weights(sample_weight, self.shape[0]), request)
+
+
+def _is_on_gpu(array: Any) -> bool:
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return hasattr(array, "__cuda_array_interface__")
+    return array.__dlpack_device__()[0] in DLPACK_CUDA_TYPES
+
+
+def _is_number_type(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and (dtype.kind in "biuf" or dtype.name == "bfloat16")
+
+
+def _is_table(X: Any) -> bool:
+    return len(getattr(X, "shape", ())) == 2 and not isinstance(X, np.matrix)
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    """A host tensor's memory as a NumPy array."""
+    import torch
+
+    if tensor.dtype != torch.bfloat16:
+        return tensor.detach().cpu().numpy()
+    import ml_dtypes
+
+    return tensor.detach().cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+
+
+def to_numpy(array: Any) -> Any:
+    """Bring a small array of any library to the host. Other values pass through."""
+    if _is_on_gpu(array):
+        from gpukm.backend import cuda
+
+        return cuda.borrow(array)[0].get()
+    return _from_torch(array) if hasattr(array, "detach") else array
+
+
+def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
+    give_back = _unchanged
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError(f"Input {name} has masked values. Drop or fill them first.")
+    if _is_on_gpu(X):
+        from gpukm.backend import cuda
+
+        X, give_back = cuda.borrow(X)
+        if X.ndim != 2 or not X.shape[1] or not _is_number_type(X.dtype):
+            raise ValueError(f"Expected {name} to be a 2D array of real numbers, got {X.dtype} {X.shape}.")
+        return X, give_back
+    X = to_numpy(X)
+    is_sliceable = _is_table(X) and hasattr(X, "__getitem__") and not sparse.issparse(X)
+    if is_sliceable and _is_number_type(getattr(X, "dtype", None)) and X.shape[1]:
+        return X, give_back  # an array, or a file that reads like one
+    X = check_array(
+        X,
+        accept_sparse="csr",
+        dtype=None if sparse.issparse(X) else "numeric",
+        ensure_all_finite=False,
+        ensure_min_samples=0 if may_be_empty else 1,
+        input_name=name,
+    )
+    if X.dtype == object:
+        X = check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
+    if not _is_number_type(X.dtype):
+        raise ValueError(f"Input {name} must hold real numbers, not {X.dtype}.")
+    return X, give_back
+
+
+def read_rows(X: Any) -> Rows:
+    """Accept one table, or a list of tables that share their columns."""
+    is_sharded = isinstance(X, list | tuple) and len(X) > 0 and len(getattr(X[0], "shape", ())) == 2
+    named = [(part, f"X[{index}]") for index, part in enumerate(X)] if is_sharded else [(X, "X")]
+    sources = []
+    for part, name in named:
+        array, give_back = _read_array(part, name, is_sharded)
+        sources.append(Source.whole(array, name))
+        if array.shape[1] != sources[0].array.shape[1]:
+            raise ValueError(
+                f"{name} has {array.shape[1]} columns, but X[0] has {sources[0].array.shape[1]}."
+            )
+        if is_sharded and list(getattr(part, "columns", ())) != list(getattr(X[0], "columns", ())):
+            raise ValueError(f"{name} does not have the column names of X[0], in the same order.")
+    shape = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    if not shape[0]:
+        raise ValueError(f"Found array with 0 sample(s) (shape={shape}) while a minimum of 1 is required.")
+    return Rows([source for source in sources if source.n_rows], shape, give_back)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(to_numpy(sample_weight), dtype=np.float64, order="C")
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    is_usable = (weights == 0) | ((weights >= SMALLEST_VALUE) & (weights <= LARGEST_VALUE))
+    if not is_usable.all():
+        row = int(is_usable.argmin())
+        weight = weights[row]
+        fault = "NaN" if np.isnan(weight) else f"negative ({weight:g})" if weight < 0 else f"{weight:g}"
+        raise ValueError(
+            f"sample_weight is {fault} at row {row}. "
+            f"Each weight must be 0, or from {SMALLEST_VALUE:g} to {LARGEST_VALUE:g}."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is all zero; at least one row needs a non-zero weight.")
+    return weights
+
+
+def read_centers(centers: Any, name: str) -> np.ndarray:
+    """A checked copy of centres that a user gave."""
+    centers = to_numpy(centers)
+    centers = centers.toarray() if sparse.issparse(centers) else centers
+    centers = check_array(centers, copy=True, order="C", input_name=name)
+    if float(np.abs(centers).max()) > LARGEST_VALUE:
+        raise ValueError(f"{name} holds values beyond {LARGEST_VALUE:g}, too large to square and sum.")
+    return centers

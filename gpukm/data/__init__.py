@@ -1,0 +1,1 @@
+"""Where the rows are. Knows nothing of iterations or tolerance."""

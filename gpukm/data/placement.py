@@ -1,0 +1,108 @@
+"""Divides rows among devices, and each device's memory among state, blocks and kept copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.backend import devices
+from gpukm.backend.array import ArrayBackend
+from gpukm.backend.devices import Job
+from gpukm.backend.limbs import MOST_ROWS
+from gpukm.data.dataset import Dataset
+from gpukm.data.feed import FEWEST_BLOCK_ROWS, Budget, Feed
+from gpukm.data.shard import Shard
+from gpukm.data.source import Source
+
+# Blocks this long keep launches cheap, and the temporaries of a pass small.
+HOST_BLOCK_ROWS = 1 << 21
+DEVICE_BLOCK_ROWS = 1 << 26
+HOST_COPY_BYTES = 1 << 25
+DEVICE_COPY_BYTES = 1 << 28
+
+STATE_BYTES_PER_ROW = 24  # labels, bounds and the labels handed back
+TEMPORARY_BYTES_PER_ROW = 48
+COPIES_IN_FLIGHT = 3  # one in use, one being read, and one being converted
+TYPICAL_LIMBS = 5
+
+
+class Request(NamedTuple):
+    """What a caller is about to do with the rows."""
+
+    n_clusters: int
+    n_passes: int
+    device: str | Sequence[str] = "auto"
+    unit: bool = False
+    memory_limit: int | None = None  # bytes on each device, beyond the caller's own arrays
+    reserved_bytes: int = 0  # what the caller itself needs from that limit
+
+
+def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
+    """Spread the sources' rows, in order, over the requested devices."""
+    n_rows, n_features = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MOST_ROWS:,}.")
+    job = Job(n_rows, n_features, request.n_clusters, request.n_passes)
+    backends = devices.open_backends(request.device, job)[:n_rows]
+    shards = []
+    for index, backend in enumerate(backends):
+        start, stop = (n_rows * edge // len(backends) for edge in (index, index + 1))
+        own_weights = None if weights is None else weights[start:stop]
+        shards.append(open_shard(backend, _between(sources, start, stop), own_weights, start, request))
+    home = backends[0] if len(backends) == 1 else devices.open_cpu(job._replace(n_rows=job.n_clusters))
+    row_dtypes = [source.array.dtype for source in sources]
+    return Dataset(shards, home, (n_rows, n_features), row_dtypes, request.unit)
+
+
+def open_shard(
+    backend: ArrayBackend,
+    sources: Sequence[Source],
+    weights: np.ndarray | None,
+    first_row: int,
+    request: Request,
+) -> Shard:
+    budget = _budget(backend, sources, weights is not None, request)
+    return Shard(Feed(backend, sources, weights, request.unit, budget), first_row)
+
+
+def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
+    parts = []
+    for source in sources:
+        if max(start, 0) < min(stop, source.n_rows):
+            parts.append(source.part(max(start, 0), stop))
+        start, stop = start - source.n_rows, stop - source.n_rows
+    return parts
+
+
+def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, request: Request) -> Budget:
+    n_rows, n_features = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    row_bytes = max(source.row_bytes for source in sources)
+    block_rows = HOST_BLOCK_ROWS if backend.is_host else DEVICE_BLOCK_ROWS
+    copy_bytes = HOST_COPY_BYTES if backend.is_host else DEVICE_COPY_BYTES
+    copy_rows = min(max(copy_bytes // row_bytes, FEWEST_BLOCK_ROWS), block_rows)
+    is_one_pass = request.n_passes == 1
+    with backend.activate():
+        limits = [limit for limit in (request.memory_limit, backend.free_bytes()) if limit is not None]
+    if not limits:
+        return Budget(block_rows, copy_rows, 0 if is_one_pass else float("inf"))
+
+    fixed = request.reserved_bytes + backend.workspace_bytes(request.n_clusters, n_features)
+    fixed += n_rows * (8 * weighted + 8 * request.unit + (4 if is_one_pass else STATE_BYTES_PER_ROW))
+    if not is_one_pass:
+        fixed += 8 * TYPICAL_LIMBS * (1 + weighted) * request.n_clusters * (n_features + 1)
+    copies = not all(source.needs_no_copy(backend.is_host) for source in sources)
+    bytes_per_row = TEMPORARY_BYTES_PER_ROW + copies * COPIES_IN_FLIGHT * row_bytes
+    needed, limit = fixed + min(n_rows, 16 * FEWEST_BLOCK_ROWS) * bytes_per_row, min(limits)
+    if needed > limit:
+        cause = "memory_limit allows" if limit == request.memory_limit else "it has free only"
+        raise MemoryError(
+            f"This job needs {-(-needed // 10**6):,}MB of workspace on {backend.name}, "
+            f"but {cause} {limit / 1e6:,.1f}MB."
+        )
+    # Blocks get at most half of what is left over, and kept copies get the rest.
+    block_rows = min(block_rows, (needed - fixed + (limit - needed) // 2) // bytes_per_row)
+    copy_rows = min(copy_rows, block_rows)
+    in_flight = min(copy_rows if copies else block_rows, n_rows) * bytes_per_row
+    return Budget(block_rows, copy_rows, 0 if is_one_pass else limit - fixed - in_flight)

@@ -1,0 +1,104 @@
+"""Reads runs of rows from the arrays and files that users hand over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpukm.backend.types import SIGNIFICAND_BITS, Array
+
+
+@lru_cache(maxsize=64)
+def readable_dtype(dtype: np.dtype) -> np.dtype:
+    """The type in which kernels read values that are stored as `dtype`."""
+    if dtype.name in SIGNIFICAND_BITS:
+        return dtype.newbyteorder("=")
+    return np.dtype(np.uint8 if dtype.kind == "b" else np.float64)
+
+
+@lru_cache(maxsize=64)
+def significand_bits(dtype: np.dtype) -> int:
+    return SIGNIFICAND_BITS[readable_dtype(dtype).name]
+
+
+def center_dtype(dtype: np.dtype) -> np.dtype:
+    is_narrow = dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
+    return np.dtype(np.float32 if is_narrow else np.float64)
+
+
+def is_on_device(array: object) -> bool:
+    return type(array).__name__ == "ndarray" and not isinstance(array, np.ndarray)
+
+
+def stack_rows(parts: Sequence[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+class Source(NamedTuple):
+    """Rows `start` to `stop` of a 2-D array that may live in memory, in a file or on a GPU."""
+
+    array: Any
+    name: str  # what messages call the array
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, array: Any, name: str = "X") -> Source:
+        return cls(array, name, 0, array.shape[0])
+
+    @property
+    def n_rows(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def row_bytes(self) -> int:
+        if sparse.issparse(self.array):
+            return 12 * self.array.nnz // self.array.shape[0] + 8
+        return self.array.shape[1] * readable_dtype(self.array.dtype).itemsize
+
+    @property
+    def is_in_memory(self) -> bool:
+        array = self.array
+        if isinstance(array, np.ndarray):
+            return not isinstance(array, np.memmap)
+        return sparse.issparse(array) or is_on_device(array)
+
+    def needs_no_copy(self, for_host: bool) -> bool:
+        """Whether a host (or else a GPU) backend can compute on the array where it lies."""
+        array = self.array
+        if not (isinstance(array, np.ndarray) if for_host else is_on_device(array)):
+            return for_host and sparse.issparse(array)
+        return array.flags.c_contiguous and array.dtype == readable_dtype(array.dtype)
+
+    def part(self, start: int, stop: int) -> Source:
+        return Source(self.array, self.name, self.start + start, min(self.start + stop, self.stop))
+
+    def read(self) -> Array:
+        if self.n_rows == self.array.shape[0] and self.is_in_memory:
+            return self.array.astype(readable_dtype(self.array.dtype), copy=False)
+        return self._read(slice(self.start, self.stop), self.n_rows)
+
+    def take(self, rows: np.ndarray) -> Array:
+        """The rows at these distinct, ascending places, on the host."""
+        taken = self._read(rows + self.start, len(rows))
+        return taken.get() if is_on_device(taken) else taken
+
+    def _read(self, rows: slice | np.ndarray, n_rows: int) -> Array:
+        where = f"rows {self.start} to {self.stop - 1} of {self.name}"
+        try:
+            values = self.array[rows]
+        except MemoryError:
+            raise
+        except Exception as error:  # each file library has its own errors
+            raise OSError(f"Could not read {where}; is its file damaged or cut short? {error}") from error
+        if not (sparse.issparse(values) or is_on_device(values)):
+            values = np.asarray(values)
+        if values.shape[0] != n_rows:
+            raise OSError(f"Could not read {where}: it ends after {values.shape[0]} of {n_rows} rows.")
+        return values.astype(readable_dtype(values.dtype), copy=False)
