@@ -3,7 +3,7 @@
 import argparse
 from statistics import geometric_mean
 
-from benchmarks.fits import compare_seeded
+from benchmarks.fits import Entries, compare_seeded
 from benchmarks.measure import workers
 from benchmarks.options import add_libraries, add_seeds
 from benchmarks.report import figure, percent_change, print_header, print_row
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    entries = {library: (library, {}) for library in LIBRARIES if library in args.libraries}
+    entries: Entries = {library: (library, {}) for library in LIBRARIES if library in args.libraries}
     compared = len(entries) == len(LIBRARIES)
     speedups, inertia_ratios = [], []
 

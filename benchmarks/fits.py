@@ -11,6 +11,9 @@ from benchmarks.libraries import estimator, lloyd_fit, random_rows
 from benchmarks.measure import Timed, Worker, alternate, inertia, median_seconds, peak_memory, timed
 from benchmarks.workloads import WORKLOADS, load
 
+# A title for each fit to compare, with its library and parameters.
+Entries = dict[str, tuple[str, dict[str, object]]]
+
 _rows = lru_cache(maxsize=1)(load)
 
 
@@ -56,9 +59,9 @@ class Summary(NamedTuple):
 
 
 def compare_seeded(
-    pool: Mapping[str, Worker], entries: Mapping[str, tuple[str, dict]], workload: str, seeds: int
+    pool: Mapping[str, Worker], entries: Entries, workload: str, seeds: int
 ) -> dict[str, Summary]:
-    """Warm up, then alternate the entries, each a library and its parameters, over the same seeds."""
+    """Warm up, then alternate the entries over the same seeds."""
     X = load(workload)
     calls = {}
     for title, (library, parameters) in entries.items():

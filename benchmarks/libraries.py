@@ -58,7 +58,7 @@ def _faiss_fit(X: np.ndarray, start: np.ndarray) -> Callable[[], np.ndarray]:
         )
         model.train(X, init_centroids=start)
         model.assign(X)  # The labels, which the estimators' fit includes.
-        return model.centroids
+        return np.asarray(model.centroids)
 
     return fit
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.fits import compare_seeded
+from benchmarks.fits import Entries, compare_seeded
 from benchmarks.measure import workers
 from benchmarks.options import add_libraries, add_seeds, positive_int
 from benchmarks.report import figure, percent_change, print_header, print_row
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    entries = {peer: (peer, {}) for peer in PEERS if peer in args.libraries}
+    entries: Entries = {peer: (peer, {}) for peer in PEERS if peer in args.libraries}
     if "gpukm" in args.libraries:
         for effort in ["auto", *args.efforts]:
             entries[f"gpukm, `refine={effort!r}`"] = ("gpukm", {"refine": effort})
