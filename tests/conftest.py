@@ -1,0 +1,26 @@
+import pytest
+
+from tests.paths import CPU_PATHS, PATHS
+
+
+@pytest.fixture(params=list(PATHS))
+def device(request):
+    """Runs a test once on every path, and gives it the `device` to pass."""
+    if request.param == "triton-interpreted" and request.node.get_closest_marker("heavy"):
+        pytest.skip("too heavy for Triton's interpreter")
+    with PATHS[request.param]() as name:
+        yield name
+
+
+@pytest.fixture(params=list(CPU_PATHS))
+def cpu(request):
+    """Like `device`, for the CPU paths alone."""
+    with CPU_PATHS[request.param]() as name:
+        yield name
+
+
+@pytest.fixture
+def array_code():
+    """Keeps a test of the layers above the backend on the array code, so that it compiles nothing."""
+    with CPU_PATHS["numpy"]() as name:
+        yield name
