@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -167,6 +168,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         validate_data(model, centers if hasattr(centers, "columns") else checked, skip_check_array=True)
         model.cluster_centers_ = checked.astype(dtype)
         return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one .npz file, which `gpukm.load` opens on any machine."""
+        from gpukm.api.storage import save  # it needs this class
+
+        save(self, path)
 
     # Using the centres
 

@@ -1,0 +1,149 @@
+"""Fits several numbers of clusters on data that is prepared once, and scores each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukm.algorithm.lloyd import Lloyd
+from gpukm.algorithm.search import best_of, fits
+from gpukm.api import parameters, scores
+from gpukm.api.functions import open_fittable
+from gpukm.api.kmeans import TYPICAL_PASSES, KMeans
+from gpukm.api.progress import progress_for
+from gpukm.data.dataset import Dataset
+from gpukm.data.shard import Lottery
+
+MOST_FITS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """Scores for each of `ks`, in rising order of k. Printing it shows them as a table."""
+
+    ks: np.ndarray
+    inertia: np.ndarray
+    silhouette: np.ndarray
+    calinski_harabasz: np.ndarray
+    davies_bouldin: np.ndarray
+    centers: dict[int, np.ndarray]
+
+    @property
+    def best_k(self) -> int:
+        """The k with the highest silhouette, and the smallest such k in a tie."""
+        return int(self.ks[np.nan_to_num(self.silhouette, nan=-1).argmax()])
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """The columns of the table, as `pandas.DataFrame` takes them."""
+        names = "inertia", "silhouette", "calinski_harabasz", "davies_bouldin"
+        return {"k": self.ks} | {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        lines = ["{:>6} {:>13} {:>11} {:>18} {:>15}".format(*self.table)]
+        for row in zip(*self.table.values(), strict=True):
+            mark = "  <- suggested" if row[0] == self.best_k else ""
+            lines.append("{:>6} {:>13.7g} {:>11.3f} {:>18.1f} {:>15.3f}".format(*row) + mark)
+        return "\n".join(lines)
+
+
+def sweep(
+    X: Any,
+    ks: Iterable[int],
+    *,
+    sample_weight: Any = None,
+    silhouette_rows: int | None = None,
+    n_init: int | str = "auto",
+    refine: int | str = "auto",
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    verbose: int = 0,
+    random_state: int | np.random.RandomState | None = None,
+    device: str | Sequence[str] = "auto",
+    metric: str = "euclidean",
+) -> Sweep:
+    """Fit each k in `ks` on all rows, score it, and suggest one.
+
+    The silhouette is taken on one sample of about `silhouette_rows` rows: by default 10 for each cluster
+    of the largest k, from 2,000 to 20,000. The other scores use all rows. The other parameters are those
+    of `KMeans`, and with an int `random_state` each fit is the one that `KMeans` would make.
+    """
+    counts = _cluster_counts(ks)
+    recipe = KMeans(n_init=n_init, max_iter=max_iter, tol=tol, refine=refine)._recipe()
+    if silhouette_rows is None:
+        silhouette_rows = min(max(10 * counts[-1], 2000), 20_000)
+    sample_size = parameters.whole_number("silhouette_rows", silhouette_rows, 3, "None or ")
+    n_passes = len(counts) * recipe.n_init * TYPICAL_PASSES
+    with (
+        progress_for(parameters.verbosity(verbose)) as progress,
+        closing(open_fittable(X, sample_weight, counts[-1], n_passes, device, metric)) as data,
+    ):
+        judge = _Judge(data, sample_size, parameters.random_generator(random_state))
+        centers, table = {}, []
+        progress.begin("fitting each k", len(counts))
+        for k in counts:
+            fit = best_of(
+                fits(data, recipe._replace(n_clusters=k), parameters.random_generator(random_state))
+            )
+            centers[k] = fit.centers.astype(data.dtype)
+            table.append((fit.inertia, *judge.score(fit.centers)))
+            progress.advance()
+        inertia, calinski_harabasz, davies_bouldin = np.array(table).T
+        return Sweep(
+            np.array(counts), inertia, judge.silhouettes(), calinski_harabasz, davies_bouldin, centers
+        )
+
+
+def _cluster_counts(ks: Any) -> list[int]:
+    is_listed = isinstance(ks, Iterable) and not isinstance(ks, str)
+    counts = [k for k, _ in zip(ks, range(MOST_FITS + 1), strict=False)] if is_listed else []
+    if not 0 < len(counts) <= MOST_FITS:
+        raise parameters.reject(
+            "ks", f"from 1 to {MOST_FITS:,} numbers of clusters, such as range(2, 13)", ks
+        )
+    return sorted(set(map(parameters.cluster_count, counts)))
+
+
+class _Judge:
+    """Scores sets of centres on one data set. Holds what does not depend on the centres."""
+
+    def __init__(self, data: Dataset, sample_size: int, rng: np.random.RandomState) -> None:
+        self.data, self.n_rows = data, data.survey.n_weighted_rows
+        middle, _ = Lloyd(data, 0.0)(data.as_centers(data.take(np.arange(1))))
+        self.total_cost = data.cost(middle)
+
+        everyone = Lottery(0, 1.0, 0.0, 0.0)
+        self.rows: slice | np.ndarray = slice(None)
+        self.weights: np.ndarray | None = None
+        if data.survey.weights:
+            self.rows, self.weights = data.draw(None, everyone)
+        # Half of the sample is drawn evenly, and half by weight.
+        seed, half = int(rng.randint(2**62, dtype=np.int64)), sample_size / 2
+        some = Lottery(seed, half / self.n_rows, half / data.total_weight, 0.0)
+        self.sample_rows, self.sample_weights = data.draw(
+            None, everyone if self.n_rows <= sample_size else some
+        )
+        self.sample_labels: list[np.ndarray] = []
+
+    def score(self, centers: np.ndarray) -> tuple[float, float]:
+        """Calinski-Harabasz and Davies-Bouldin. The silhouette waits for `silhouettes`."""
+        labels, costs = self.data.closest(centers)
+        self.sample_labels.append(labels[self.sample_rows])
+        labels, costs = labels[self.rows].astype(np.intp), costs[self.rows]
+        weights = 1.0 if self.weights is None else self.weights
+        masses = np.bincount(labels, self.weights, len(centers))
+        is_used = masses > 0
+        radii = np.bincount(labels, weights * np.sqrt(costs), len(centers))[is_used] / masses[is_used]
+        within = float((weights * costs).sum())
+        return (
+            scores.calinski_harabasz(within, self.total_cost, self.n_rows, len(radii)),
+            scores.davies_bouldin(centers[is_used], radii),
+        )
+
+    def silhouettes(self) -> np.ndarray:
+        points = self.data.points(self.data.take(self.sample_rows))
+        return scores.silhouettes(points, self.sample_weights, self.sample_labels, self.data.unit)

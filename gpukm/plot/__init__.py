@@ -1,0 +1,13 @@
+"""Matplotlib pictures of clusters, of the steps that led to them, and of the choice of k."""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "Pictures need Matplotlib: `pip install matplotlib`, or gpukm's `plot` extra."
+    ) from error
+
+from gpukm.plot.curves import convergence, sweep
+from gpukm.plot.maps import agreement, animation, clusters, moves, steps
+
+__all__ = ["agreement", "animation", "clusters", "convergence", "moves", "steps", "sweep"]

@@ -1,0 +1,195 @@
+"""Pictures of the rows themselves."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from gpukm.api.inputs import read_centers, to_numpy
+from gpukm.plot.marks import choose_colors, draw_arrows, draw_centers, draw_points
+from gpukm.plot.view import View
+
+Columns = Sequence[str | int] | None
+Names = Sequence[str] | None
+MOST_PANELS = 12
+
+
+def clusters(
+    X: Any,
+    result: Any,
+    centers: Any = None,
+    *,
+    columns: Columns = None,
+    names: Names = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the rows coloured by cluster, with numbered centres.
+
+    `result` is a fitted model or Pipeline, a step, a consensus, or an array of labels. Without `centers`
+    from you or from `result`, each centre is drawn at the mean of its rows. `columns` picks two columns to
+    draw in place of the principal components, and `names` names the columns of a plain array.
+    """
+    view = View(X, columns, names)
+    if hasattr(result, "predict"):
+        labels = result.predict(X)
+        # Cosine centres have length one, whatever the length of the rows.
+        own = getattr(result, "cluster_centers_", None) if getattr(result, "metric", "") != "cosine" else None
+    else:
+        labels, own = getattr(result, "labels", result), getattr(result, "centers", None)
+    labels = _labels(view, labels)
+    centers = own if centers is None else centers
+    places = _mean_places(view, labels) if centers is None else _places(view, centers)
+    ax = ax or _new_axes()
+    _draw(ax, view, labels, places, choose_colors(np.nan_to_num(places)))
+    return ax
+
+
+def moves(
+    X: Any, before: Any, after: Any, *, columns: Columns = None, names: Names = None, ax: Axes | None = None
+) -> Axes:
+    """Draw an arrow from each centre of the step `before` to its place in the step `after`."""
+    view = View(X, columns, names)
+    ax = ax or _new_axes()
+    _draw_step(ax, view, after, before, choose_colors(_places(view, after.centers)))
+    return ax
+
+
+def steps(
+    X: Any, history: Iterable[Any], *, columns: Columns = None, names: Names = None, ax: Any = None
+) -> Figure:
+    """Draw what `gpukm.steps` yields, one panel a step, with arrows from the panel before.
+
+    `ax` is an array of Axes. With more steps than panels, early steps are shown more densely than late ones.
+    """
+    view, history, colors = _prepare_steps(X, history, columns, names)
+    if ax is None:
+        count = min(len(history), MOST_PANELS)
+        across = count if count <= 4 else 3 if count in (5, 6, 9) else 4
+        down = math.ceil(count / across)
+        size = (3.2 * across, 3.1 * down)
+        _, grid = plt.subplots(down, across, figsize=size, sharex=True, sharey=True, layout="constrained")
+        panels = list(np.ravel(grid))
+    else:
+        panels = list(np.ravel(ax))
+    shown = _spread(len(history), len(panels))
+    for panel, number, earlier in zip(panels, shown, [0, *shown], strict=False):
+        _draw_step(panel, view, history[number], history[earlier], colors)
+        panel.set_title(_title(number, history[number]), fontsize="medium")
+        if ax is None:
+            panel.label_outer()
+    for spare in panels[len(shown) :]:
+        spare.set_axis_off()
+    return panels[0].figure
+
+
+def animation(
+    X: Any,
+    history: Iterable[Any],
+    *,
+    interval: float = 700,
+    columns: Columns = None,
+    names: Names = None,
+    ax: Axes | None = None,
+) -> FuncAnimation:
+    """Play what `gpukm.steps` yields, `interval` milliseconds a step. See it with `.to_jshtml()`."""
+    view, history, colors = _prepare_steps(X, history, columns, names)
+    axes = ax or _new_axes()
+    every_center = np.hstack([_places(view, step.centers) for step in history])
+
+    def draw_frame(number: int) -> list[Any]:
+        axes.clear()
+        axes.update_datalim(every_center.T)
+        _draw_step(axes, view, history[number], history[max(number - 1, 0)], colors)
+        axes.set_title(_title(number, history[number]))
+        return []
+
+    figure: Any = axes.figure
+    if ax is None:
+        plt.close(figure)  # A notebook would show the still figure beside the animation.
+    return FuncAnimation(figure, draw_frame, len(history), interval=interval)
+
+
+def agreement(
+    X: Any, result: Any, *, columns: Columns = None, names: Names = None, ax: Axes | None = None
+) -> Axes:
+    """Shade each row by the share of runs in a `gpukm.consensus` that agree on its label."""
+    view = View(X, columns, names)
+    ax = ax or _new_axes()
+    lowest = min(0.5, math.floor(10 * result.agreement.min()) / 10)
+    scale = ScalarMappable(Normalize(lowest, 1), colormaps["plasma_r"])
+    shades = np.rint((result.agreement - lowest) * (19 / (1 - lowest))).astype(np.uint8)
+    draw_points(ax, view, _labels(view, shades), scale.to_rgba(np.linspace(lowest, 1, 20)))
+    places = _places(view, result.centers)
+    draw_centers(ax, places, choose_colors(places))
+    ax.figure.colorbar(scale, ax=ax, label="share of runs that agree")
+    return ax
+
+
+def _new_axes() -> Axes:
+    return plt.subplots(layout="constrained")[1]
+
+
+def _labels(view: View, labels: Any) -> np.ndarray:
+    labels = np.asarray(to_numpy(labels))
+    if labels.shape != (view.n_rows,) or labels.dtype.kind not in "iu" or labels.min() < 0:
+        raise ValueError(
+            f"Expected a whole number from 0 up as the label of each of X's {view.n_rows:,} rows."
+        )
+    return labels
+
+
+def _places(view: View, centers: Any) -> np.ndarray:
+    return view.project(read_centers(centers, "centers"))
+
+
+def _mean_places(view: View, labels: np.ndarray) -> np.ndarray:
+    """Return NaN, which is not drawn, for a cluster with no rows."""
+    with np.errstate(invalid="ignore"):
+        return np.stack([np.bincount(labels, axis) for axis in view.points]) / np.bincount(labels)
+
+
+def _draw(ax: Axes, view: View, labels: np.ndarray, places: np.ndarray, colors: np.ndarray) -> None:
+    if labels.max() >= len(colors):
+        raise ValueError(f"The labels go up to {labels.max()}, but there are only {len(colors)} centres.")
+    draw_points(ax, view, colors[labels])
+    draw_centers(ax, places, colors)
+
+
+def _draw_step(ax: Axes, view: View, step: Any, earlier: Any, colors: np.ndarray) -> None:
+    places = _places(view, step.centers)
+    _draw(ax, view, _labels(view, step.labels), places, colors)
+    draw_arrows(ax, _places(view, earlier.centers), places)
+
+
+def _prepare_steps(
+    X: Any, history: Iterable[Any], columns: Columns, names: Names
+) -> tuple[View, list[Any], np.ndarray]:
+    history = list_steps(history)
+    view = View(X, columns, names)
+    return view, history, choose_colors(_places(view, history[-1].centers))
+
+
+def list_steps(history: Iterable[Any]) -> list[Any]:
+    if not (history := list(history)):
+        raise ValueError("There are no steps to draw. To use them twice, keep `list(gpukm.steps(X, init))`.")
+    return history
+
+
+def _spread(n_steps: int, n_panels: int) -> list[int]:
+    """Pick the steps to show: the last, and more of the early ones, where the centres move most."""
+    if n_steps <= n_panels:
+        return list(range(n_steps))
+    beyond = np.geomspace(n_steps - n_panels + 1, 1, n_panels)[::-1].round().astype(int) - 1
+    return [int(i + extra) for i, extra in enumerate(beyond)] if n_panels > 1 else [n_steps - 1]
+
+
+def _title(number: int, step: Any) -> str:
+    return f"{f'step {number}' if number else 'start'}: inertia {step.inertia:,.5g}"
