@@ -1,0 +1,142 @@
+"""The commands and their options."""
+
+import codecs
+import csv
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpukm import __version__
+from gpukm.cli import commands
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="gpukm", description="Exact k-means on .npy, CSV and Parquet files.")
+    parser.add_argument("--version", action="version", version=f"gpukm {__version__}")
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(run: Callable[..., None]) -> ArgumentParser:
+        subparser = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        subparser.set_defaults(run=run, labels=None, model=None, plot=None, keep=[])
+        return subparser
+
+    fit = command(commands.fit)
+    fit.add_argument("-k", type=_at_least(1), required=True, help="number of clusters")
+    fit.add_argument("--model", type=Path, metavar="OUT", help="save the model as .npz")
+    _add_labelling(fit)
+    _add_fitting(fit)
+    _add_reading(fit)
+
+    predict = command(commands.predict)
+    predict.add_argument("saved", type=Path, metavar="MODEL", help="a model from `gpukm fit --model`")
+    _add_labelling(predict)
+    _add_device(predict)
+    _add_reading(predict)
+
+    sweep = command(commands.sweep)
+    sweep.add_argument(
+        "-k",
+        type=_cluster_counts,
+        default="2:12",
+        help="FIRST:LAST[:STEP], or a list such as 4,8,16 (default 2:12)",
+    )
+    sweep.add_argument("--plot", type=Path, metavar="OUT", help="draw the scores as .png, .svg or .pdf")
+    _add_fitting(sweep)
+    _add_reading(sweep)
+
+    demo = command(commands.demo)
+    demo.add_argument("--rows", type=_at_least(1000), default=2_000_000, help="default 2,000,000")
+    _add_device(demo)
+
+    command(commands.info)
+    return parser
+
+
+def _add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", type=_devices, default="auto", help="auto (default), cpu, cuda, cuda:N or cuda:0,cuda:1"
+    )
+
+
+def _add_labelling(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--labels", type=Path, metavar="OUT", help="write each row's cluster to .npy, .csv or .parquet")
+    add("--keep", type=_names, action="extend", metavar="A,B", help="copy these columns beside the labels")
+    add("--plot", type=Path, metavar="OUT", help="draw the clusters as .png, .svg or .pdf")
+
+
+def _add_fitting(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--standardize", action="store_true", help="give every column the same spread first")
+    add("--metric", choices=["euclidean", "cosine"], default="euclidean")
+    add("--seed", type=_at_least(0), default=0, help="for the random start (default 0)")
+    add("--n-init", type=_at_least(1), default=1, metavar="N", help="keep the best of N starts (default 1)")
+    add("--progress", action=BooleanOptionalAction, default=sys.stderr.isatty(), help="on in a terminal")
+    _add_device(parser)
+
+
+def _add_reading(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=".npy, CSV or Parquet")
+    add = parser.add_argument_group("rows and columns").add_argument
+    add(
+        "--columns",
+        type=_names,
+        action="extend",
+        metavar="A,B",
+        help="use these (default: all that hold numbers)",
+    )
+    add("--exclude", type=_names, action="extend", default=[], metavar="A,B", help="leave these out")
+    add("--skip-bad-rows", action="store_true", help="give the label -1 to a row that lacks a number")
+    add = parser.add_argument_group("CSV layout, where it is not found correctly").add_argument
+    add("--separator", type=_separator, metavar="CHAR", help="one character, or 'tab'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="comma, point, space or apostrophe")
+    add("--skip", type=_at_least(0), metavar="N", help="lines above the table")
+    add("--header", action=BooleanOptionalAction, help="whether the table starts with column names")
+    add("--encoding", type=_encoding, default="utf-8", help="default utf-8")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"expected a whole number of at least {least}, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _cluster_counts(text: str) -> Sequence[int]:
+    if ":" not in text:
+        return [_at_least(1)(part.strip()) for part in text.split(",")]
+    first, last, *step = map(_at_least(1), text.split(":"))
+    if first > last or len(step) > 1:
+        raise ArgumentTypeError(f"expected a rising range such as 2:12 or 10:100:10, got {text!r}")
+    return range(first, last + 1, *step)
+
+
+def _names(text: str) -> list[str]:
+    """A name that holds a comma goes in double quotes, as in a CSV file."""
+    names = [name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+    if not any(names):
+        raise ArgumentTypeError("expected column names, separated by commas")
+    return [name for name in names if name]
+
+
+def _devices(text: str) -> str | list[str]:
+    return text.split(",") if "," in text else text
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise ArgumentTypeError(f"expected one character or 'tab', got {text!r}")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)  # also refuses codecs that are not for text
+        return codecs.lookup(text).name
+    except LookupError:
+        raise ArgumentTypeError(f"unknown encoding {text!r}") from None
