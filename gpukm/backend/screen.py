@@ -7,6 +7,7 @@ bound proves that the exact distance would too. docs/architecture.md derives the
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,3 +56,27 @@ def slack(n_features: int, unit: float) -> float:
 def loosen(upper: Any, lower: Any, own_drift: Any, rival_drift: Any) -> tuple[Any, Any]:
     """Hamerly's bounds after the centres move. The factors, 1 ± 2**-21, outweigh float32 rounding."""
     return (upper + own_drift) * 1.000000476837158203125, (lower - rival_drift) * 0.999999523162841796875
+
+
+@dataclass
+class Trial:
+    """Keeps a shortcut on while it pays. When it does not, it rests for ever more passes."""
+
+    rest: int = 0
+    next_rest: int = 2
+    spent: float = 0.0
+    budget: float = 0.0
+
+    @property
+    def is_on(self) -> bool:
+        return self.rest == 0
+
+    def record(self, spent: float, budget: float) -> None:
+        """Add to this pass's work with the shortcut, and to the most that would make it worth taking."""
+        self.spent += spent
+        self.budget += budget
+
+    def next(self) -> Trial:
+        if self.spent > self.budget:
+            return Trial(self.next_rest, 4 * self.next_rest)
+        return Trial(max(self.rest - 1, 0), self.next_rest)

@@ -1,0 +1,218 @@
+"""The assignment kernel: skip what the bounds allow, screen the rest, and settle what the screen leaves."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukm.backend.cpu.jit import compiled, inlined
+from gpukm.backend.cpu.panel import TILE, Panel
+from gpukm.backend.cpu.rows import Rows, exact_distance
+from gpukm.backend.cpu.skipping import choose_centers, group_rows, select_rows
+from gpukm.backend.cpu.tile import (
+    BYTES,
+    DIFFERENCES,
+    INFINITY,
+    NARROW_READ,
+    PRODUCTS,
+    TINY_DISTANCE,
+    ceiling,
+    floor,
+    quantise,
+    score,
+    stage,
+)
+from gpukm.backend.cpu.vector import (
+    bits,
+    count_bits,
+    lane_numbers,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    peek,
+    splat,
+    store,
+    where,
+)
+from gpukm.backend.cpu.workspace import GROUP, LOWER, SKIPPED, SQUARED, UPPER, Workspace
+from gpukm.backend.screen import LONGEST
+
+# With fewer centres than this, rounding the rows to bytes costs more than it saves.
+FEWEST_BYTE_CENTERS = 16
+# After a screen leaves too much to settle, this many tiles start with the next one.
+PATIENCE = 16
+
+
+@inlined
+def _rank_leaders(count: int, n_chosen: int, work: Workspace) -> None:
+    """Sort each row's `count` best scores, and their centres, into the workspace."""
+    for rank in range(count):
+        store(work.leading_scores, rank * TILE, splat(INFINITY, TILE))
+        store(work.leaders, rank * TILE, splat(np.int32(0), TILE))
+    for slot in range(n_chosen):
+        scores, centers = load(work.scores, slot * TILE, TILE), splat(peek(work.chosen, slot), TILE)
+        if bits(scores < load(work.leading_scores, (count - 1) * TILE, TILE)):
+            for place in range(0, count * TILE, TILE):
+                held_scores, held = load(work.leading_scores, place, TILE), load(work.leaders, place, TILE)
+                wins = scores < held_scores
+                store(work.leading_scores, place, where(wins, scores, held_scores))
+                store(work.leaders, place, where(wins, centers, held))
+                scores, centers = where(wins, held_scores, scores), where(wins, held, centers)
+
+
+@inlined
+def _mark_candidates(unsure: int, threshold: Any, n_chosen: int, work: Workspace) -> tuple[int, int, Any]:
+    """List the centres that may win an unsure row, each with its set of rows.
+
+    Returns the list's length, the number of pairs in it, and each row's best score outside it.
+    """
+    n_marked, n_pairs, outside = 0, 0, splat(INFINITY, TILE)
+    for slot in range(n_chosen):
+        scores = load(work.scores, slot * TILE, TILE)
+        is_beaten = scores > threshold
+        outside = where(is_beaten, minimum(scores, outside), outside)
+        marked = unsure & ~bits(is_beaten)
+        store(work.marks, n_marked, marked)
+        store(work.marked_centers, n_marked, peek(work.chosen, slot))
+        n_marked += marked != 0
+        n_pairs += count_bits(marked)
+    return n_marked, n_pairs, outside
+
+
+@inlined
+def _settle(
+    rows: Rows, order: np.ndarray, first: int, centers: np.ndarray, n_marked: int, kept: int, work: Workspace
+) -> None:
+    """Put each unsure row's `kept` nearest candidates in order. Centres ascend, so ties go to the lowest."""
+    nearest, nearest_squared = work.nearest, work.nearest_squared
+    for place in range(kept * TILE):
+        store(nearest_squared, place, math.inf)
+    for entry in range(n_marked):
+        marked, center = peek(work.marks, entry), peek(work.marked_centers, entry)
+        while marked:
+            row = lowest_bit(marked)
+            marked &= marked - 1
+            squared, carried = exact_distance(rows, peek(order, first + row), centers, center), center
+            is_placed = False
+            for place in range(row * kept, (row + 1) * kept):  # no branch, as none could be predicted
+                held_squared, held = peek(nearest_squared, place), peek(nearest, place)
+                is_placed |= squared < held_squared
+                store(nearest_squared, place, min(squared, held_squared))
+                store(nearest, place, held ^ ((held ^ carried) & -np.int32(is_placed)))
+                squared, carried = (
+                    max(squared, held_squared),
+                    carried ^ ((held ^ carried) & -np.int32(is_placed)),
+                )
+
+
+@compiled
+def assign(
+    rows: Rows,
+    centers: np.ndarray,
+    panel: Panel,
+    work: Workspace,
+    labels: np.ndarray,
+    upper: np.ndarray,
+    lower: np.ndarray,
+    start: int,
+    stop: int,
+    count: int,
+    has_bounds: bool,
+    skips_centers: bool,
+) -> tuple[int, int, bool]:
+    """Write the `count` nearest centres of rows `start` to `stop` to `labels`, and bounds if there is room.
+
+    Returns the rows scored, the sum over them of the centres scored, and whether every row was in range.
+    """
+    n_clusters, n_features = centers.shape
+    if has_bounds:
+        n_active = select_rows(labels, upper, lower, start, stop, panel, work)
+    else:
+        n_active = stop - start
+        for place in range(n_active):
+            store(work.active, place, start + place)
+    if not n_active:
+        return 0, 0, True
+    order = work.active
+    if skips_centers:
+        group_rows(labels, upper, n_active, n_clusters, work)
+        order = work.grouped
+    for place in range(n_active, n_active + 2 * TILE):
+        store(order, place, peek(order, n_active - 1))
+    for center in range(n_clusters):
+        store(work.chosen, center, center)
+
+    n_chosen, pivot, n_scored, all_in_range = n_clusters, -1, 0, True
+    cheapest = DIFFERENCES if n_features <= NARROW_READ else BYTES if panel.codes.shape[1] else PRODUCTS
+    held_screen, held_until = cheapest, 0
+    for first in range(0, n_active, TILE):
+        n_live = min(n_active - first, TILE)
+        stage(rows, order, first, panel, work)
+        live = bits(lane_numbers(TILE) < n_live)
+        all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
+        if skips_centers:
+            n_chosen, pivot = choose_centers(labels, upper, first, pivot, panel, work)
+        for slot in range(n_chosen, n_chosen + GROUP):
+            store(work.chosen, slot, n_clusters)
+        n_scored += n_chosen * n_live
+
+        screen = held_screen if first < held_until else cheapest
+        if screen == BYTES and n_chosen < FEWEST_BYTE_CENTERS * count:
+            screen = PRODUCTS
+        while True:
+            if screen == BYTES:
+                quantise(panel.codes.shape[1], panel.slack, work)
+            best, leader, second = score(screen, n_chosen, panel, work)
+            store(work.leading_scores, 0, best)
+            store(work.leaders, 0, leader)
+            if count > 1:
+                _rank_leaders(count, n_chosen, work)
+            threshold = splat(-INFINITY, TILE)
+            for rank in range(count):
+                distance, own_threshold = ceiling(screen, rank, panel, work)
+                threshold = maximum(threshold, own_threshold)
+                store(work.lanes, UPPER, distance)
+            unsure = live & ~bits(second > threshold) if count == 1 else live
+            if not unsure:
+                n_marked = 0
+                break
+            n_marked, n_pairs, outside = _mark_candidates(unsure, threshold, n_chosen, work)
+            second = where(second > threshold, second, outside)
+            # Rough cycles. A finer screen would still leave `count` pairs of a row that is not sure.
+            settling = (n_pairs - (count > 1) * count * n_live) * (24 + n_features // 2)
+            if screen == DIFFERENCES or settling <= n_chosen * (2 * n_features + 8) + 1000:
+                break
+            screen += 1
+            held_screen, held_until = screen, first + PATIENCE * TILE
+
+        clearance = floor(screen, second, panel.slack, work)
+        store(
+            work.lanes,
+            LOWER,
+            minimum(clearance, load(work.lanes, SKIPPED, TILE)) if skips_centers else clearance,
+        )
+        if unsure:
+            _settle(rows, order, first, centers, n_marked, count + 1, work)
+        while unsure:
+            row = lowest_bit(unsure)
+            unsure &= unsure - 1
+            place = row * (count + 1)
+            for rank in range(count):
+                store(work.leaders, rank * TILE + row, peek(work.nearest, place + rank))
+            near = math.sqrt(peek(work.nearest_squared, place)) * panel.scale
+            far = math.sqrt(peek(work.nearest_squared, place + 1)) * panel.scale
+            store(work.lanes, UPPER + row, near * (1 + 2.0**-22) + TINY_DISTANCE)
+            far = min(far * (1 - 2.0**-22) - TINY_DISTANCE, peek(work.lanes, LOWER + row), 2.0**120)
+            store(work.lanes, LOWER + row, far)
+
+        for rank in range(count):
+            for row in range(n_live):
+                store(labels, peek(order, first + row) * count + rank, peek(work.leaders, rank * TILE + row))
+        if len(upper):
+            for row in range(n_live):
+                store(upper, peek(order, first + row), peek(work.lanes, UPPER + row))
+                store(lower, peek(order, first + row), peek(work.lanes, LOWER + row))
+    return n_active, n_scored, all_in_range

@@ -1,0 +1,196 @@
+"""The CPU backend on compiled kernels: cuts blocks into tasks, and decides what is worth skipping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukm.backend.array import ArrayBackend
+from gpukm.backend.cpu import exact, panel, threads
+from gpukm.backend.cpu.assign import assign
+from gpukm.backend.cpu.panel import Panel
+from gpukm.backend.cpu.rows import NO_FLOATS, rows_of
+from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, aligned_zeros, workspace_bytes, workspace_for
+from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE
+from gpukm.backend.limbs import Grid
+from gpukm.backend.pairwise import spans
+from gpukm.backend.screen import LONGEST, Trial, frame_for
+from gpukm.backend.types import Array, Block, Extent, Move, RowState, Targets
+
+NO_BOUNDS = np.empty(0, np.float32)
+NO_PICKS = np.empty(0, np.int64)
+
+# Float32 rounding over more columns than this leaves a screen nothing to rule out.
+MOST_SCREENED_FEATURES = 1 << 19
+FEWEST_CENTERS_TO_SKIP = 48
+FEWEST_ROWS_PER_CENTER = 4
+# Threads get their own copy of sums up to this size. Larger sums are shared out by column.
+MOST_PRIVATE_SUMS_BYTES = 1 << 21
+
+
+@dataclass
+class Screened(Targets):
+    panel: Panel
+    has_bounds: bool
+    center_skipping: Trial
+
+
+class NumbaBackend(ArrayBackend):
+    def to_device(self, array: Array) -> Array:
+        flags = array.flags  # one array type keeps each kernel to one compilation
+        return array if flags.carray else np.array(array, order="C")
+
+    def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
+        sums_bytes = min(64 * n_clusters * (n_features + LANES), MOST_PRIVATE_SUMS_BYTES)
+        per_thread = workspace_bytes(n_clusters, n_features) + sums_bytes
+        return super().workspace_bytes(n_clusters, n_features) + threads.allowed_cores() * per_thread
+
+    def extent(self, block: Block) -> Extent:
+        rows = rows_of(block)
+        tasks = threads.split(rows.n_rows, 3 + rows.n_features / 2)
+        largest, smallest = zip(
+            *threads.run(lambda t: exact.extent(rows, t.start, t.stop), tasks), strict=True
+        )
+        return Extent(np.nan if any(size != size for size in largest) else max(largest), min(smallest))
+
+    def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
+        n_clusters, n_features = centers.shape
+        if n_features > MOST_SCREENED_FEATURES:
+            return Targets(centers)
+        if isinstance(previous, Screened):
+            screens, trial = previous.panel, previous.center_skipping.next()
+            if n_clusters >= FEWEST_CENTERS_TO_SKIP and not len(screens.columns):
+                screens = panel.with_columns(screens)
+            panel.fill_drifts(screens.drifts, centers, previous.centers, screens.scale)
+        else:
+            screens, trial = panel.new_panel(n_clusters, frame_for(centers)), Trial()
+        panel.fill(screens, centers)
+        return Screened(centers, screens, previous is not None, trial)
+
+    def _assign(
+        self, block: Block, targets: Screened, labels: Array, state: RowState | None, count: int
+    ) -> bool:
+        """Run the assignment kernel. Returns whether every row was in the screens' range."""
+        rows, (n_clusters, n_features) = rows_of(block), targets.centers.shape
+        has_bounds = state is not None and targets.has_bounds
+        upper, lower = (NO_BOUNDS, NO_BOUNDS) if state is None else (state.upper, state.lower)
+        trial = targets.center_skipping
+        skips_centers = (
+            has_bounds
+            and trial.is_on
+            and n_clusters >= FEWEST_CENTERS_TO_SKIP
+            and min(rows.n_rows, MOST_TASK_ROWS) >= FEWEST_ROWS_PER_CENTER * n_clusters
+        )
+        cycles = 10 + n_features + n_clusters * (0.1 + n_features / 100)
+        # Rows share their rivals best in long tasks.
+        tasks = threads.split(rows.n_rows, cycles, 1 if skips_centers else 8, MOST_TASK_ROWS)
+
+        def run(task: slice) -> tuple[int, int, bool]:
+            work = workspace_for(task.stop - task.start, n_clusters, n_features, count)
+            return assign(
+                *(rows, targets.centers, targets.panel, work, labels, upper, lower),
+                *(task.start, task.stop, count, has_bounds, skips_centers),
+            )
+
+        n_active, n_scored, in_range = zip(*threads.run(run, tasks), strict=True)
+        if skips_centers:
+            # Sorting a row costs about as much as scoring it against this many centres.
+            overhead = 400 / (4 + n_features / 4)
+            trial.record(sum(n_scored) + overhead * sum(n_active), 0.8 * n_clusters * sum(n_active))
+        return all(in_range)
+
+    def assign(self, block: Block, targets: Targets, state: RowState) -> None:
+        if not isinstance(targets, Screened):
+            return super().assign(block, targets, state)
+        self._assign(block, targets, state.labels, state, 1)
+
+    def predict(self, block: Block, targets: Targets, validate: Callable[[], object]) -> Array:
+        if not isinstance(targets, Screened):
+            return super().predict(block, targets, validate)
+        labels = np.empty(block.n_rows, np.int32)
+        in_range = self._assign(block, targets, labels, None, 1)
+        # A row within the screens' range is finite, which spares a pass to check it.
+        if not in_range or np.abs(targets.panel.origin).max() + LONGEST / targets.panel.scale > LARGEST_VALUE:
+            validate()
+        return labels
+
+    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+        if not isinstance(targets, Screened):
+            return super().nearest(block, targets, count)
+        labels = np.empty((block.n_rows, count), np.int32)
+        self._assign(block, targets, labels.reshape(-1), None, count)
+        return labels
+
+    def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
+        source, result = rows_of(block), np.empty(len(labels))
+        labels = np.ascontiguousarray(labels, np.int32)
+        picks = NO_PICKS if rows is None else np.ascontiguousarray(rows, np.int64)
+        threads.run(
+            lambda task: exact.distances(source, centers, labels, picks, result, task.start, task.stop),
+            threads.split(len(labels), 10 + source.n_features / 2),
+        )
+        return result
+
+    def total(self, values: Array) -> int:
+        words = np.ascontiguousarray(values).view(np.int64)
+
+        def add(task: slice) -> int:
+            halves = np.zeros(2 * exact.EXPONENTS, np.int64)
+            exact.total(words[task], halves)
+            used = halves.nonzero()[0]
+            # The significand of exponent field e counts units of 2**(e - 1075).
+            places = zip(used.tolist(), halves[used].tolist(), strict=True)
+            return sum(half << (place // 2 + 32 * (place % 2)) for place, half in places) >> 1
+
+        return sum(threads.run(add, threads.split(len(words), 4, 1)))
+
+    def accumulate(self, block: Block, state: RowState, grid: Grid, sums: Array) -> None:
+        rows, (n_clusters, n_limbs, width) = rows_of(block), sums.shape
+        weights = NO_FLOATS if block.weights is None else block.weights
+        arguments = rows, weights, state.labels, state.counted, grid.units
+        # A few rows show whether many have changed.
+        step = rows.n_rows // 256 + 1
+        share = 1.0 if step < 8 else np.count_nonzero(state.labels[::step] != state.counted[::step]) / 256
+        cycles = 0.5 + (share + 0.002) * (20 + n_limbs * width)
+        tasks = threads.split(rows.n_rows, cycles, 1)
+        if len(tasks) == 1:
+            exact.accumulate(*arguments, sums, 0, rows.n_rows, 0, width)
+            return
+        padded = n_clusters, n_limbs, width + -width % LANES
+        if sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
+
+            def add_rows(task: slice) -> Array:
+                private = aligned_zeros(int(np.prod(padded)), np.int64).reshape(padded)
+                exact.accumulate(*arguments, private, task.start, task.stop, 0, width)
+                return private[:, :, :width]
+
+            for private in threads.run(add_rows, tasks):
+                sums += private
+            return
+        columns = list(spans(width, LANES * -(-width // (LANES * threads.allowed_cores()))))
+        for span in spans(rows.n_rows, int(threads.LARGEST_TASK * len(columns) / cycles)):
+            threads.run(
+                lambda part, span=span: exact.accumulate(  # type: ignore[misc]
+                    *arguments, sums, span.start, span.stop, part.start, part.stop
+                ),
+                columns,
+            )
+        state.counted[:] = state.labels
+
+    def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:
+        n_clusters, n_limbs, width = sums.shape
+        means, weights = np.empty((n_clusters, width - 1)), np.empty(n_clusters)
+        threads.run(
+            lambda task: exact.means(sums, grid.units, means, weights, task.start, task.stop),
+            threads.split(n_clusters, n_limbs * (width + 16), 1),
+        )
+        return means, weights
+
+    def move(
+        self, sums: Array, grid: Grid, centers: Array, dtype: np.dtype, unit: bool, tolerance: float
+    ) -> Move:
+        moved, weights = self.means(sums, grid)
+        tolerance = max(tolerance, SMALLEST_TOLERANCE)
+        return Move(moved, *exact.finish_move(moved, weights, centers, dtype.itemsize == 4, unit, tolerance))

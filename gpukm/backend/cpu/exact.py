@@ -1,0 +1,210 @@
+"""Kernels for the exact parts of a fit: extents, distances, sums and means. See `limbs` for the method."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukm.backend.cpu.jit import compiled, inlined
+from gpukm.backend.cpu.rows import Rows, add_lanes, exact_distance, locate, prefetch, read, row_scale
+from gpukm.backend.cpu.vector import (
+    bits,
+    convert,
+    greatest_lane,
+    lane,
+    lane_numbers,
+    least_lane,
+    load,
+    load_first,
+    lowest_bit,
+    maximum,
+    minimum,
+    peek,
+    splat,
+    store,
+    store_first,
+    view,
+    where,
+)
+from gpukm.backend.exact import LANES, SMALLEST_SQUARED_LENGTH, TICKS_PER_TOLERANCE, product_error, sum_error
+from gpukm.backend.limbs import ROUNDER, carry_limb, quotient
+
+for _shared in (product_error, sum_error, carry_limb, quotient):
+    inlined(_shared)
+
+MAGNITUDE_BITS = 2**63 - 1
+EXPONENTS = 2048
+
+
+@compiled
+def extent(rows: Rows, start: int, stop: int) -> tuple[float, float]:
+    """The largest and the smallest non-zero magnitude. As integers, floats sort with NaN on top."""
+    largest, smallest = splat(0, LANES), view(splat(math.inf, LANES), np.int64) - 1
+    for index in range(start, stop):
+        address, scale = locate(rows, index), row_scale(rows, index)
+        for column in range(0, rows.n_features, LANES):
+            size = view(read(rows, address, column, LANES) * scale, np.int64) & MAGNITUDE_BITS
+            largest = maximum(largest, size)
+            smallest = minimum(smallest, (size - 1) & MAGNITUDE_BITS)  # zero wraps to the top
+    edges = where(lane_numbers(2) == 0, splat(greatest_lane(largest), 2), least_lane(smallest) + 1)
+    return lane(view(edges, np.float64), 0), lane(view(edges, np.float64), 1)
+
+
+@compiled
+def distances(
+    rows: Rows,
+    centers: np.ndarray,
+    labels: np.ndarray,
+    picks: np.ndarray,
+    result: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for place in range(start, stop):
+        index = peek(picks, place) if len(picks) else place
+        store(result, place, exact_distance(rows, index, centers, peek(labels, place)))
+
+
+@compiled
+def total(words: np.ndarray, by_exponent: np.ndarray) -> int:
+    """Add the significands of float64 bit patterns, in two halves for each exponent."""
+    for word in words:
+        exponent, fraction = (word >> 52) & (EXPONENTS - 1), word & (2**52 - 1)
+        significand = fraction + 2**52 if exponent else 2 * fraction
+        store(by_exponent, 2 * exponent, peek(by_exponent, 2 * exponent) + (significand & (2**32 - 1)))
+        store(by_exponent, 2 * exponent + 1, peek(by_exponent, 2 * exponent + 1) + (significand >> 32))
+    return 0
+
+
+@inlined
+def _add_at(sums: np.ndarray, place: int, room: int, piece: Any) -> None:
+    if room >= LANES:
+        store(sums, place, load(sums, place, LANES) + piece)
+    else:
+        store_first(sums, place, room, load_first(sums, place, room, LANES) + piece)
+
+
+@compiled
+def accumulate(
+    rows: Rows,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    counted: np.ndarray,
+    units: np.ndarray,
+    sums: np.ndarray,
+    start: int,
+    stop: int,
+    first_column: int,
+    stop_column: int,
+) -> None:
+    """Move changed rows between sums, in a range of columns. With all columns, also update `counted`."""
+    _, n_limbs, width = sums.shape
+    n_features, is_weighted = rows.n_features, len(weights) > 0
+    for first in range(start, stop, 64):
+        new_labels = load_first(labels, first, stop - first, 64)
+        changed = bits(new_labels != load_first(counted, first, stop - first, 64))
+        if first + 256 <= stop:
+            ahead = bits(load(labels, first + 192, 64) != load(counted, first + 192, 64))
+            while ahead:
+                prefetch(locate(rows, first + 192 + lowest_bit(ahead)))
+                ahead &= ahead - 1
+        while changed:
+            index = first + lowest_bit(changed)
+            changed &= changed - 1
+            address, scale = locate(rows, index), row_scale(rows, index)
+            new, old = peek(labels, index) * n_limbs, peek(counted, index) * n_limbs
+            for column in range(first_column, stop_column, LANES):
+                terms = where(
+                    lane_numbers(LANES) == n_features - column,
+                    1.0,
+                    read(rows, address, column, LANES) * scale,
+                )
+                lost = splat(0.0, LANES)
+                if is_weighted:
+                    weight = splat(peek(weights, index), LANES)
+                    products = weight * terms
+                    terms, lost = products, product_error(weight, terms, products)
+                for limb in range(n_limbs - 1, -1, -1):
+                    rounder = splat(peek(units, limb) * ROUNDER, LANES)
+                    shifted = terms + rounder
+                    piece = view(shifted, np.int64) - view(rounder, np.int64)
+                    terms -= shifted - rounder
+                    if is_weighted:
+                        shifted = lost + rounder
+                        piece += view(shifted, np.int64) - view(rounder, np.int64)
+                        lost -= shifted - rounder
+                    _add_at(sums, (new + limb) * width + column, width - column, piece)
+                    if old >= 0:
+                        _add_at(sums, (old + limb) * width + column, width - column, 0 - piece)
+        if first_column == 0 and stop_column > n_features:
+            store_first(counted, first, stop - first, new_labels)
+
+
+@inlined
+def _two_floats(sums: np.ndarray, cluster: int, column: int, units: np.ndarray) -> tuple[Any, Any]:
+    """A run of a cluster's sums as high and low floats; see `limbs.means`."""
+    _, n_limbs, width = sums.shape
+    high, low, carry = splat(0.0, LANES), splat(0.0, LANES), splat(0, LANES)
+    for limb in range(n_limbs + 1):
+        digit = carry
+        if limb < n_limbs:
+            counts = load_first(sums, (cluster * n_limbs + limb) * width + column, width - column, LANES)
+            digit, carry = carry_limb(counts + carry)
+        term = convert(digit, np.float64) * peek(units, limb)
+        rounded = high + term
+        low += sum_error(high, term, rounded)
+        high = rounded
+    return high, low
+
+
+@compiled
+def means(
+    sums: np.ndarray, units: np.ndarray, result: np.ndarray, weights: np.ndarray, start: int, stop: int
+) -> None:
+    n_features = result.shape[1]
+    for cluster in range(start, stop):
+        high, low = _two_floats(sums, cluster, n_features, units)
+        weight = lane(high, 0)
+        store(weights, cluster, weight)
+        divisor_high, divisor_low = splat(weight if weight > 0 else 1.0, LANES), splat(lane(low, 0), LANES)
+        for column in range(0, n_features, LANES):
+            high, low = _two_floats(sums, cluster, column, units)
+            mean = quotient(high, low, divisor_high, divisor_low)
+            store_first(result, cluster * n_features + column, n_features - column, mean)
+
+
+@compiled
+def finish_move(
+    moved: np.ndarray,
+    weights: np.ndarray,
+    centers: np.ndarray,
+    to_float32: bool,
+    unit: bool,
+    tolerance: float,
+) -> tuple[int, bool]:
+    """Turn means into centres in place, as `ArrayBackend.move` does. Returns n_empty and settled."""
+    n_clusters, n_features = moved.shape
+    n_empty = ticks = 0
+    for cluster in range(n_clusters):
+        first, stop = cluster * n_features, (cluster + 1) * n_features
+        can_move, scale = peek(weights, cluster) > 0, 1.0
+        n_empty += not can_move
+        if unit:
+            partial = splat(0.0, LANES)
+            for place in range(first, stop, LANES):
+                mean = load_first(moved, place, stop - place, LANES)
+                partial += mean * mean
+            squared = add_lanes(partial)
+            can_move, scale = can_move and squared >= SMALLEST_SQUARED_LENGTH, 1 / math.sqrt(squared)
+        partial = splat(0.0, LANES)
+        for place in range(first, stop, LANES):
+            old = load_first(centers, place, stop - place, LANES)
+            new = load_first(moved, place, stop - place, LANES) * scale if can_move else old
+            if to_float32 and can_move:
+                new = convert(convert(new, np.float32), np.float64)
+            store_first(moved, place, stop - place, new)
+            partial += (new - old) * (new - old)
+        ticks += math.ceil(min(add_lanes(partial), 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
+    return n_empty, ticks <= TICKS_PER_TOLERANCE

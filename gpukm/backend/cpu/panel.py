@@ -1,0 +1,124 @@
+"""Centres in the forms that the screens read."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, REGISTER_BITS, compiled
+from gpukm.backend.cpu.rows import WIDEST_READ
+from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, slack
+
+# Rows that are scored together, one in each lane.
+TILE = 64 if REGISTER_BITS == 512 else 16
+
+# A centre too far out for float32 is scored as a stand-in that is nearer to every row in range. The
+# stand-in can lose, but if it wins, the row is out of range and is settled exactly.
+STAND_IN = 2.0**44
+
+# Columns of `Panel.facts`.
+OFFSET, LENGTH, STEP, RESIDUAL = range(4)
+N_FACTS = 4
+
+FEWEST_BYTE_FEATURES = 20
+MOST_BYTE_FEATURES = 1 << 15  # more could overflow an int32 dot product
+
+
+class Panel(NamedTuple):
+    """Centres in a frame. Row k is a stand-in, which pads lists of centres to whole groups."""
+
+    origin: np.ndarray  # float64, padded with zeros
+    scale: float
+    slack: float
+    coordinates: np.ndarray  # (k + 1, d) float32
+    columns: np.ndarray  # (d, k padded to whole tiles) float32, or empty if no centres are skipped
+    codes: np.ndarray  # (k + 1, d / 4) int32 of four int8 each, or empty if there is no int8 screen
+    biases: np.ndarray  # int32: undoes the 128 that makes a row's bytes unsigned
+    facts: np.ndarray  # (k + 1, 4) float32
+    drifts: np.ndarray  # (k, 2) float32: how far the centre moved, and how far any other did
+
+
+def new_panel(n_clusters: int, frame: Frame) -> Panel:
+    n_features = len(frame.origin)
+    origin = np.zeros(n_features + WIDEST_READ)
+    origin[:n_features] = frame.origin
+    has_codes = BYTE_DOT_BITS and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
+    return Panel(
+        origin,
+        frame.scale,
+        slack(n_features, FLOAT32_UNIT),
+        np.empty((n_clusters + 1, n_features), np.float32),
+        np.empty((0, 0), np.float32),
+        np.zeros((n_clusters + 1, -(-n_features // 4) if has_codes else 0), np.int32),
+        np.empty(n_clusters + 1, np.int32),
+        np.empty((n_clusters + 1, N_FACTS), np.float32),
+        np.empty((n_clusters, 2), np.float32),
+    )
+
+
+def with_columns(panel: Panel) -> Panel:
+    n_clusters, n_features = len(panel.drifts), len(panel.origin) - WIDEST_READ
+    return panel._replace(columns=np.zeros((n_features, n_clusters + -n_clusters % TILE), np.float32))
+
+
+# Only bounds are computed here, and they allow for sums in any order.
+@partial(compiled, fastmath={"reassoc", "nsz"})
+def _fill_facts(
+    coordinates: np.ndarray, codes: np.ndarray, biases: np.ndarray, facts: np.ndarray, error: float
+) -> None:
+    for center in range(len(coordinates)):
+        values, squared, largest = coordinates[center], 0.0, np.int32(0)
+        for column in range(len(values)):
+            squared += np.float64(values[column]) ** 2
+        facts[center, OFFSET], facts[center, LENGTH] = squared * (1 - error), math.sqrt(squared)
+        if codes.shape[1]:
+            for column in range(len(values)):
+                largest = max(largest, np.int32(np.float32(values[column]).view(np.int32) & 0x7FFFFFFF))
+            step = np.float32(max(np.int32(largest).view(np.float32), 2.0**-50) / 127)
+            per_step, own_codes, residual, code_sum = 1 / np.float64(step), codes[center], 0.0, 0.0
+            for column in range(len(values)):
+                code = np.rint(values[column] * per_step)
+                own_codes[column] = np.int32(code)
+                residual += (values[column] * per_step - code) ** 2
+                code_sum += code
+            facts[center, STEP], facts[center, RESIDUAL] = step, step * math.sqrt(residual)
+            biases[center] = -128 * code_sum
+
+
+@compiled
+def _fill_coordinates(panel: Panel, centers: np.ndarray) -> None:
+    n_clusters, n_features = centers.shape
+    for center in range(n_clusters + 1):
+        target, n_far = panel.coordinates[center], np.int64(center == n_clusters)
+        values = centers[min(center, n_clusters - 1)]
+        for column in range(n_features):
+            target[column] = (values[column] - panel.origin[column]) * panel.scale
+            n_far += abs(target[column]) > 2 * STAND_IN
+        if n_far:
+            for column in range(n_features):
+                target[column] = 0 if column else STAND_IN
+        if center < n_clusters:
+            for column in range(len(panel.columns)):
+                panel.columns[column, center] = target[column]
+
+
+@partial(compiled, fastmath={"reassoc", "nsz"})
+def fill_drifts(drifts: np.ndarray, centers: np.ndarray, previous: np.ndarray, scale: float) -> None:
+    top = runner_up = 0.0
+    for center in range(len(centers)):
+        squared, new, old = 0.0, centers[center], previous[center]
+        for column in range(len(new)):
+            squared += (new[column] - old[column]) ** 2
+        drifts[center, 0] = drift = np.float32(math.sqrt(squared) * scale * (1 + 2.0**-22) + UNDERFLOW**0.5)
+        top, runner_up = max(top, drift), max(runner_up, min(top, drift))
+    for center in range(len(centers)):
+        drifts[center, 1] = runner_up if drifts[center, 0] == top else top
+
+
+def fill(panel: Panel, centers: np.ndarray) -> None:
+    _fill_coordinates(panel, centers)
+    codes = panel.codes.view(np.int8)
+    _fill_facts(panel.coordinates, codes, panel.biases, panel.facts, panel.slack)

@@ -1,0 +1,171 @@
+"""Reads rows of any stored type as float64 vectors, so that each kernel is compiled only once."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from gpukm.backend.cpu.jit import inlined
+from gpukm.backend.cpu.vector import (
+    INT32,
+    INT64,
+    Vector,
+    broadcast,
+    call_llvm,
+    first_lanes,
+    lane,
+    load_first,
+    peek,
+    primitive,
+    splat,
+)
+from gpukm.backend.exact import LANES
+from gpukm.backend.types import SIGNIFICAND_BITS, Block
+
+KINDS = list(SIGNIFICAND_BITS)
+WIDEST_READ = 16
+NO_FLOATS = np.empty(0)
+_BYTE_POINTER = ir.IntType(8).as_pointer()
+
+
+class Rows(NamedTuple):
+    """A block by its address. Whoever makes one keeps the block alive while it is used."""
+
+    address: int
+    row_bytes: int
+    n_rows: int
+    n_features: int
+    kind: int
+    # A vector read may run past its row, so the last rows are read from a padded copy.
+    first_in_tail: int
+    tail: np.ndarray
+    scales: np.ndarray
+
+
+@cache
+def _kind(dtype: np.dtype) -> int:
+    return KINDS.index(dtype.name)
+
+
+def rows_of(block: Block) -> Rows:
+    values = block.values
+    n_rows, n_features = values.shape
+    first_in_tail = max(n_rows - 1 - WIDEST_READ // n_features, 0)
+    tail = np.frombuffer(values[first_in_tail:].tobytes() + bytes(8 * WIDEST_READ), np.uint8)
+    scales = NO_FLOATS if block.scales is None else block.scales
+    row_bytes, kind = n_features * values.itemsize, _kind(values.dtype)
+    return Rows(values.ctypes.data, row_bytes, n_rows, n_features, kind, first_in_tail, tail, scales)
+
+
+def _decode(builder: Any, kind: str, address: Any, column: Any, lanes: int) -> Any:
+    """Load `lanes` values of one stored type as float64."""
+    width = int(kind.lstrip("abcdefghijklmnopqrstuvwxyz"))
+    doubles, floats = ir.VectorType(ir.DoubleType(), lanes), ir.VectorType(ir.FloatType(), lanes)
+    words, stored = ir.VectorType(INT32, lanes), ir.VectorType(ir.IntType(width), lanes)
+    pointer = builder.inttoptr(
+        builder.add(address, builder.mul(column, INT64(width // 8))), stored.as_pointer()
+    )
+    raw = builder.load(pointer, align=1)
+    if "int" in kind:
+        return (builder.uitofp if kind.startswith("u") else builder.sitofp)(raw, doubles)
+    if kind == "float64":
+        return builder.bitcast(raw, doubles)
+    if kind == "bfloat16":
+        raw = builder.shl(builder.zext(raw, words), words([16] * lanes))
+    if kind != "float16":
+        return builder.fpext(builder.bitcast(raw, floats), doubles)
+    # Not every processor converts float16. Move its fields into a float32, and correct the exponent's bias.
+    fields = builder.and_(
+        builder.shl(builder.sext(raw, words), words([13] * lanes)), words([-0x70002000] * lanes)
+    )
+    top = words([0x0F800000] * lanes)
+    is_finite = builder.icmp_signed("!=", builder.and_(fields, top), top)
+    fields = builder.select(is_finite, fields, builder.or_(fields, words([0x70000000] * lanes)))
+    return builder.fmul(builder.fpext(builder.bitcast(fields, floats), doubles), doubles([2.0**112] * lanes))
+
+
+@primitive
+def locate(_: Any, rows: Any, index: Any) -> Any:
+    """The address from which `read` reads a row."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        fields, index = Rows(*cgutils.unpack_tuple(builder, values[0])), values[1]
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, index, fields.n_rows)
+        tail = context.make_array(Rows(*rows).tail)(context, builder, fields.tail).data
+        in_tail = builder.sub(
+            builder.ptrtoint(tail, INT64), builder.mul(fields.first_in_tail, fields.row_bytes)
+        )
+        base = builder.select(builder.icmp_signed("<", index, fields.first_in_tail), fields.address, in_tail)
+        return builder.add(base, builder.mul(index, fields.row_bytes))
+
+    return types.int64(rows, types.intp), emit
+
+
+@primitive
+def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
+    """A row's stored values from `column` on, then zeros. The caller applies the row's scale."""
+    count = lanes.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        fields, address, column = Rows(*cgutils.unpack_tuple(builder, values[0])), values[1], values[2]
+        cases = [builder.append_basic_block(kind) for kind in KINDS]
+        done = builder.append_basic_block("decoded")
+        # Plain branches for the usual types spare them an indirect jump.
+        for number in (KINDS.index("float32"), KINDS.index("float64")):
+            other = builder.append_basic_block("other")
+            is_this = builder.icmp_signed("==", fields.kind, INT64(number))
+            builder.cbranch(is_this, cases[number], other).set_weights([20, 1])
+            builder.position_at_end(other)
+        switch = builder.switch(fields.kind, cases[0])
+        with builder.goto_block(done):
+            result = builder.phi(ir.VectorType(ir.DoubleType(), count))
+        for number, (kind, case) in enumerate(zip(KINDS, cases, strict=True)):
+            switch.add_case(INT64(number), case)
+            builder.position_at_end(case)
+            result.add_incoming(_decode(builder, kind, address, column, count), case)
+            builder.branch(done)
+        builder.position_at_end(done)
+        in_row = first_lanes(builder, builder.sub(fields.n_features, column), count)
+        return builder.select(in_row, result, broadcast(builder, ir.DoubleType()(0), count))
+
+    return Vector(types.float64, count)(rows, types.int64, types.intp, lanes), emit
+
+
+@primitive
+def prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.inttoptr(values[0], _BYTE_POINTER)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+
+    return types.void(types.int64), emit
+
+
+@inlined
+def row_scale(rows: Rows, index: int) -> float:
+    return peek(rows.scales, index) if len(rows.scales) else 1.0
+
+
+@inlined
+def add_lanes(partial: Any) -> float:
+    """The last step of `exact.squared_lengths`."""
+    total = lane(partial, 0)
+    for number in range(1, LANES):
+        total += lane(partial, number)
+    return total
+
+
+@inlined
+def exact_distance(rows: Rows, index: int, centers: np.ndarray, center: int) -> float:
+    """`exact.squared_lengths(row - centers[center])`."""
+    address, scale, n_features = locate(rows, index), row_scale(rows, index), rows.n_features
+    partial = splat(0.0, LANES)
+    for column in range(0, n_features, LANES):
+        target = load_first(centers, center * n_features + column, n_features - column, LANES)
+        difference = read(rows, address, column, LANES) * scale - target
+        partial += difference * difference
+    return add_lanes(partial)

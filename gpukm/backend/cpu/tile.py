@@ -1,0 +1,220 @@
+"""Scores a tile of rows against a list of centres, with one row in each vector lane.
+
+Centres are broadcast, so any subset of them costs only its length, and finding each row's best scores
+needs no work across lanes. There are three screens, from cheapest to most precise:
+
+BYTES        a lower bound on |c|² - 2 x·c, from int8 dot products
+PRODUCTS     a lower bound on the same, from float32 dot products
+DIFFERENCES  |x - c|² in float32
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
+from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
+from gpukm.backend.cpu.rows import WIDEST_READ, Rows, locate, prefetch, read, row_scale
+from gpukm.backend.cpu.vector import (
+    byte_dot_add,
+    convert,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    multiply_add,
+    peek,
+    splat,
+    sqrt,
+    store,
+    transpose,
+    view,
+    where,
+)
+from gpukm.backend.cpu.workspace import GROUP, LARGEST, MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
+from gpukm.backend.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
+
+BYTES, PRODUCTS, DIFFERENCES = range(3)
+NARROW_READ = 4
+ZERO, INFINITY = np.float32(0), np.float32(np.inf)
+TINY_DISTANCE = math.sqrt(UNDERFLOW)
+# Adding this rounds a float32 in ±127 to a whole number, and leaves that plus 128 in its low byte.
+BYTE_ROUNDER = 2.0**23 + 128
+
+
+@inlined
+def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspace) -> None:
+    """Bring rows `order[first:]` into the frame, column by column, and measure them."""
+    n_features, packed, staged = rows.n_features, work.packed, work.staged
+    if n_features <= NARROW_READ:
+        narrow_origin = load(panel.origin, 0, NARROW_READ)
+        for row in range(TILE):
+            index = peek(order, first + row)
+            narrow = read(rows, locate(rows, index), 0, NARROW_READ) * row_scale(rows, index)
+            store(packed, row * NARROW_READ, convert((narrow - narrow_origin) * panel.scale, np.float32))
+        for row in range(0, TILE, 16):
+            transpose(packed, row * NARROW_READ, staged, row, TILE, NARROW_READ)
+    else:
+        item_bytes = rows.row_bytes // n_features
+        for column in range(0, n_features, WIDEST_READ):
+            origin = load(panel.origin, column, WIDEST_READ)
+            for row in range(TILE):
+                index = peek(order, first + row)
+                values = read(rows, locate(rows, index), column, WIDEST_READ) * row_scale(rows, index)
+                store(packed, row * WIDEST_READ, convert((values - origin) * panel.scale, np.float32))
+                prefetch(
+                    rows.address + peek(order, first + TILE + row) * rows.row_bytes + column * item_bytes
+                )
+            for row in range(0, TILE, 16):
+                transpose(packed, row * WIDEST_READ, staged, column * TILE + row, TILE, WIDEST_READ)
+    squared = largest = splat(ZERO, TILE)
+    for column in range(n_features):
+        coordinate = load(staged, column * TILE, TILE)
+        squared = multiply_add(coordinate, coordinate, squared)
+        largest = maximum(largest, magnitude(coordinate))
+    store(work.lanes, SQUARED, squared)
+    store(work.lanes, LARGEST, largest)
+
+
+@inlined
+def quantise(n_words: int, error: float, work: Workspace) -> None:
+    """Round the staged rows to bytes, and record how far that moved each."""
+    step = maximum(load(work.lanes, LARGEST, TILE), 2.0**-50) / 127
+    per_step, residual = 1 / step, splat(ZERO, TILE)
+    for word in range(n_words):
+        codes = splat(np.int32(0), TILE)
+        for byte in range(4):
+            scaled = load(work.staged, (4 * word + byte) * TILE, TILE) * per_step
+            shifted = scaled + BYTE_ROUNDER
+            lost = scaled - (shifted - BYTE_ROUNDER)
+            residual = multiply_add(lost, lost, residual)
+            codes |= (view(shifted, np.int32) << 8 * byte) & (255 << 8 * byte)
+        store(work.codes, word * TILE, codes)
+    # x·c differs from the byte product by at most |x - x̂| |c| + |x̂| |c - ĉ|. Scores hold twice that.
+    moved = sqrt(residual) * step
+    store(work.lanes, STEPS, step * -2)
+    store(work.lanes, RESIDUALS, moved * (-2 * (1 + error)))
+    store(work.lanes, MARGINS, (sqrt(load(work.lanes, SQUARED, TILE)) + moved) * (-2 * (1 + error)))
+
+
+@inlined
+def _byte_score(products: Any, center: int, panel: Panel, work: Workspace) -> Any:
+    facts, first = panel.facts, center * N_FACTS
+    score = multiply_add(
+        load(work.lanes, MARGINS, TILE), peek(facts, first + RESIDUAL), peek(facts, first + OFFSET)
+    )
+    score = multiply_add(load(work.lanes, RESIDUALS, TILE), peek(facts, first + LENGTH), score)
+    return multiply_add(
+        convert(products, np.float32) * peek(facts, first + STEP), load(work.lanes, STEPS, TILE), score
+    )
+
+
+@inlined
+def _rank(
+    score: Any, center: int, slot: int, top: tuple[Any, Any, Any], work: Workspace
+) -> tuple[Any, Any, Any]:
+    """Keep a score, and update each row's best score, its centre and the second best score."""
+    best, leader, second = top
+    store(work.scores, slot * TILE, score)
+    return minimum(score, best), where(score < best, center, leader), minimum(maximum(best, score), second)
+
+
+@inlined
+def score(screen: int, n_chosen: int, panel: Panel, work: Workspace) -> tuple[Any, Any, Any]:
+    """Fill `work.scores` for `work.chosen`. Returns what `_rank` keeps."""
+    top = splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
+    chosen, centers, n_features = work.chosen, panel.coordinates, panel.coordinates.shape[1]
+    for slot in range(0, n_chosen, GROUP):
+        a, b, c, d = (
+            peek(chosen, slot),
+            peek(chosen, slot + 1),
+            peek(chosen, slot + 2),
+            peek(chosen, slot + 3),
+        )
+        if BYTE_DOT_BITS > 0 and screen == BYTES:
+            codes, n_words = panel.codes, panel.codes.shape[1]
+            dot_a, dot_b = splat(peek(panel.biases, a), TILE), splat(peek(panel.biases, b), TILE)
+            dot_c, dot_d = splat(peek(panel.biases, c), TILE), splat(peek(panel.biases, d), TILE)
+            for word in range(n_words):
+                row_codes = load(work.codes, word * TILE, TILE)
+                dot_a = byte_dot_add(row_codes, peek(codes, a * n_words + word), dot_a)
+                dot_b = byte_dot_add(row_codes, peek(codes, b * n_words + word), dot_b)
+                dot_c = byte_dot_add(row_codes, peek(codes, c * n_words + word), dot_c)
+                dot_d = byte_dot_add(row_codes, peek(codes, d * n_words + word), dot_d)
+            top = _rank(_byte_score(dot_a, a, panel, work), a, slot, top, work)
+            top = _rank(_byte_score(dot_b, b, panel, work), b, slot + 1, top, work)
+            top = _rank(_byte_score(dot_c, c, panel, work), c, slot + 2, top, work)
+            top = _rank(_byte_score(dot_d, d, panel, work), d, slot + 3, top, work)
+            continue
+        sum_a = sum_b = sum_c = sum_d = splat(ZERO, TILE)
+        if screen == PRODUCTS:
+            for column in range(n_features):
+                x = load(work.staged, column * TILE, TILE)
+                sum_a = multiply_add(x, peek(centers, a * n_features + column), sum_a)
+                sum_b = multiply_add(x, peek(centers, b * n_features + column), sum_b)
+                sum_c = multiply_add(x, peek(centers, c * n_features + column), sum_c)
+                sum_d = multiply_add(x, peek(centers, d * n_features + column), sum_d)
+            sum_a = multiply_add(sum_a, -2, peek(panel.facts, a * N_FACTS + OFFSET))
+            sum_b = multiply_add(sum_b, -2, peek(panel.facts, b * N_FACTS + OFFSET))
+            sum_c = multiply_add(sum_c, -2, peek(panel.facts, c * N_FACTS + OFFSET))
+            sum_d = multiply_add(sum_d, -2, peek(panel.facts, d * N_FACTS + OFFSET))
+        else:
+            for column in range(n_features):
+                x = load(work.staged, column * TILE, TILE)
+                sum_a = add_square(x - peek(centers, a * n_features + column), sum_a)
+                sum_b = add_square(x - peek(centers, b * n_features + column), sum_b)
+                sum_c = add_square(x - peek(centers, c * n_features + column), sum_c)
+                sum_d = add_square(x - peek(centers, d * n_features + column), sum_d)
+        top = _rank(sum_b, b, slot + 1, _rank(sum_a, a, slot, top, work), work)
+        top = _rank(sum_d, d, slot + 3, _rank(sum_c, c, slot + 2, top, work), work)
+    return top
+
+
+@inlined
+def add_square(difference: Any, total: Any) -> Any:
+    return multiply_add(difference, difference, total)
+
+
+@inlined
+def placement_error(length: Any) -> Any:
+    """Bounds how much float32 coordinates change a distance from a point this far from the origin."""
+    return length * (4 * FLOAT32_UNIT) + TINY_DISTANCE
+
+
+@inlined
+def floor(screen: int, scores: Any, error: float, work: Workspace) -> Any:
+    """A distance that centres with at least these scores cannot be within."""
+    squared = load(work.lanes, SQUARED, TILE)
+    scores = minimum(scores, LONGEST)  # scores beyond it may be a stand-in's
+    if screen == DIFFERENCES:
+        distance = sqrt(scores) * (1 - error) - placement_error(sqrt(squared))
+    else:
+        distance = sqrt(maximum(scores + squared * (1 - error) - UNDERFLOW, 0))
+    return where(squared <= LONGEST, distance, 0)
+
+
+@inlined
+def ceiling(screen: int, rank: int, panel: Panel, work: Workspace) -> tuple[Any, Any]:
+    """For each row's leader of this rank: a distance it is within, and a score above which none can tie."""
+    error, squared = panel.slack, load(work.lanes, SQUARED, TILE)
+    scores = load(work.leading_scores, rank * TILE, TILE)
+    if screen == DIFFERENCES:
+        misplaced = placement_error(sqrt(squared))
+        distance = sqrt(scores) * (1 + error) + misplaced
+        reach = (distance + misplaced) * (1 / (1 - error))
+        threshold = reach * reach
+    else:
+        if screen == BYTES:
+            for row in range(TILE):
+                first = peek(work.leaders, rank * TILE + row) * N_FACTS
+                by_row = peek(work.lanes, RESIDUALS + row) * peek(panel.facts, first + LENGTH)
+                by_center = peek(work.lanes, MARGINS + row) * peek(panel.facts, first + RESIDUAL)
+                store(work.packed, row, by_row + by_center)
+            scores -= load(work.packed, 0, TILE) * 2
+        farthest = (scores + squared * (1 + 5 * error) + UNDERFLOW) * (1 / (1 - 4 * error))
+        distance, threshold = sqrt(farthest), farthest - squared * (1 - error) + UNDERFLOW
+    in_range = (squared <= LONGEST) & (distance * distance <= LONGEST)
+    return where(in_range, distance, INFINITY), where(in_range, threshold, INFINITY)

@@ -1,0 +1,380 @@
+"""A SIMD vector type for Numba, so that kernels can be written as plain Python on whole vectors.
+
+Arithmetic, bitwise and comparison operators work lane by lane, and broadcast scalars. Vectors may be
+wider than the processor's registers; LLVM splits them. Nothing is fused or reordered unless asked for.
+Arrays are indexed flat, without negative indices. NUMBA_BOUNDSCHECK=1 checks every access.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS
+
+INT1, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def primitive(typer: Callable[..., Any]) -> Any:
+    """Declare an operation by a function of argument types that returns (result type, code generator)."""
+    return intrinsic(prefer_literal=True)(typer)
+
+
+# LLVM building blocks
+
+
+def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+
+
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT32(0))
+    return shuffle(builder, single, single, [0] * lanes)
+
+
+def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    """A mask of the lanes below an int64 count."""
+    count = builder.trunc(
+        builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes)), INT32
+    )
+    numbers = ir.VectorType(INT32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, broadcast(builder, count, lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: types.Type, vector: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    return broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    vector = _vector_among(*kinds)
+    return [_as_vector(context, builder, *pair, vector) for pair in zip(values, kinds, strict=True)]
+
+
+def _vector_among(*kinds: types.Type) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: Any, to: ir.Type) -> Any:
+    """The address of `count` elements from a flat index."""
+    array = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for edge in (index, builder.add(index, builder.sub(count, INT64(1)))):
+            cgutils.do_boundscheck(context, builder, edge, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [index], inbounds=True), to.as_pointer())
+
+
+# Operators
+
+
+def _define_operator(symbol: Any, on_floats: str | None, on_integers: str, relation: str = "") -> None:
+    @type_callable(symbol)
+    def _type(context: Any) -> Callable[..., Any]:
+        def typer(left: types.Type, right: types.Type) -> Vector | None:
+            vector = _vector_among(left, right)
+            return Vector(types.boolean, vector.lanes) if vector and relation else vector
+
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_float = isinstance(_vector_among(*signature.args).dtype, types.Float)
+        emit = getattr(builder, on_floats if is_float and on_floats else on_integers)
+        operands = _operands(context, builder, signature.args, values)
+        return emit(relation, *operands) if relation else emit(*operands)
+
+    for pair in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
+        lower_builtin(symbol, *pair)(lower)
+
+
+for _symbols, _on_floats, _on_integers in [
+    ((operator.add, operator.iadd), "fadd", "add"),
+    ((operator.sub, operator.isub), "fsub", "sub"),
+    ((operator.mul, operator.imul), "fmul", "mul"),
+    ((operator.truediv,), "fdiv", "sdiv"),
+    ((operator.and_,), None, "and_"),
+    ((operator.or_, operator.ior), None, "or_"),
+    ((operator.lshift,), None, "shl"),
+    ((operator.rshift,), None, "ashr"),
+]:
+    for _symbol in _symbols:
+        _define_operator(_symbol, _on_floats, _on_integers)
+for _relation, _name in {"<": "lt", "<=": "le", ">": "gt", "==": "eq", "!=": "ne"}.items():
+    _define_operator(getattr(operator, _name), "fcmp_ordered", "icmp_signed", _relation)
+
+
+# Memory
+
+
+@primitive
+def peek(_: Any, array: Any, index: Any) -> Any:
+    """One element, without the cost of allowing for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element = context.get_value_type(array.dtype)
+        return builder.load(_pointer(context, builder, array, *values, INT64(1), element))
+
+    return array.dtype(array, types.intp), emit
+
+
+@primitive
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        to = context.get_value_type(vector)
+        return builder.load(_pointer(context, builder, array, *values[:2], INT64(to.count), to), align=1)
+
+    return vector(array, types.intp, lanes), emit
+
+
+@primitive
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store a vector or a scalar."""
+    is_vector = isinstance(value, Vector)
+    stored = Vector(array.dtype, value.lanes) if is_vector else array.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        count = INT64(value.lanes if is_vector else 1)
+        builder.store(
+            values[2], _pointer(context, builder, array, *values[:2], count, values[2].type), align=1
+        )
+
+    return types.void(array, types.intp, stored), emit
+
+
+def _masked_access(context: Any, builder: Any, array: Any, values: Any, to: ir.VectorType) -> list[Any]:
+    count = builder.select(builder.icmp_signed("<", values[2], INT64(to.count)), values[2], INT64(to.count))
+    pointer = _pointer(context, builder, array, *values[:2], count, to)
+    return [pointer, INT32(1), first_lanes(builder, count, to.count)]
+
+
+@primitive
+def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
+    """Up to `count` elements, then zeros."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        to = context.get_value_type(vector)
+        access = _masked_access(context, builder, array, values, to)
+        return call_llvm(builder, f"llvm.masked.load.{_suffix(to)}.p0", to, *access, to(None))
+
+    return vector(array, types.intp, types.intp, lanes), emit
+
+
+@primitive
+def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to = values[3].type
+        access = _masked_access(context, builder, array, values, to)
+        call_llvm(builder, f"llvm.masked.store.{_suffix(to)}.p0", ir.VoidType(), values[3], *access)
+
+    return types.void(array, types.intp, types.intp, Vector(array.dtype, value.lanes)), emit
+
+
+@primitive
+def transpose(_: Any, source: Any, start: Any, target: Any, place: Any, stride: Any, width: Any) -> Any:
+    """Write the columns of 16 packed float32 rows, each `width` long, `stride` apart in `target`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def slot(kind: Any, array: Any, first: Any, step: Any, number: int) -> Any:
+            index = builder.add(first, builder.mul(step, INT64(number)))
+            return _pointer(
+                context, builder, kind, array, index, INT64(16), ir.VectorType(ir.FloatType(), 16)
+            )
+
+        count = width.literal_value
+        parts = [builder.load(slot(source, *values[:2], INT64(16), i), align=1) for i in range(count)]
+        for _ in range(count.bit_length() - 1):  # each round splits even elements from odd ones
+            pairs = list(zip(parts[::2], parts[1::2], strict=True))
+            parts = [shuffle(builder, *pair, range(odd, 32, 2)) for odd in (0, 1) for pair in pairs]
+        for number, part in enumerate(parts):
+            builder.store(part, slot(target, *values[2:5], number), align=1)
+
+    return types.void(source, types.intp, target, types.intp, types.intp, width), emit
+
+
+# Making and converting vectors
+
+
+@primitive
+def splat(_: Any, scalar: Any, lanes: Any) -> Any:
+    vector = Vector(types.unliteral(scalar), lanes.literal_value)
+    return vector(vector.dtype, lanes), lambda context, builder, _, values: broadcast(
+        builder, values[0], vector.lanes
+    )
+
+
+@primitive
+def lane_numbers(_: Any, lanes: Any) -> Any:
+    vector = Vector(types.int32, lanes.literal_value)
+    return vector(lanes), lambda context, *_: context.get_value_type(vector)(list(range(vector.lanes)))
+
+
+@primitive
+def lane(_: Any, vector: Any, number: Any) -> Any:
+    return vector.dtype(vector, types.int32), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@primitive
+def convert(_: Any, vector: Any, to: Any) -> Any:
+    """Round each lane, float or integer, to the float type `to`."""
+    result = Vector(to.instance_type, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        resize = builder.fpext if vector.dtype.bitwidth < result.dtype.bitwidth else builder.fptrunc
+        cast = resize if isinstance(vector.dtype, types.Float) else builder.sitofp
+        return cast(values[0], context.get_value_type(result))
+
+    return result(vector, to), emit
+
+
+@primitive
+def view(_: Any, vector: Any, to: Any) -> Any:
+    result = Vector(to.instance_type, vector.lanes)
+    return result(vector, to), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
+
+
+@primitive
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an int64, lane 0 lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), INT64)
+
+    return types.int64(mask), emit
+
+
+@primitive
+def lowest_bit(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], INT1(0))
+
+
+@primitive
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+# Arithmetic
+
+
+def _choose(builder: Any, relation: str, left: Any, right: Any) -> Any:
+    is_integer = isinstance(left.type.element, ir.IntType)
+    compare = builder.icmp_signed if is_integer else builder.fcmp_ordered
+    return builder.select(compare(relation, left, right), left, right)
+
+
+def _extremes(relation: str) -> tuple[Any, Any]:
+    @primitive
+    def of_two(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _choose(builder, relation, *_operands(context, builder, signature.args, values))
+
+        return _vector_among(left, right)(left, right), emit
+
+    @primitive
+    def of_lanes(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            rest = values[0]
+            while half := rest.type.count // 2:
+                halves = (shuffle(builder, rest, rest, range(start, start + half)) for start in (0, half))
+                rest = _choose(builder, relation, *halves)
+            return builder.extract_element(rest, INT32(0))
+
+        return vector.dtype(vector), emit
+
+    return of_two, of_lanes
+
+
+# Where either operand is NaN, `minimum` and `maximum` give the second.
+minimum, least_lane = _extremes("<")
+maximum, greatest_lane = _extremes(">")
+
+
+@primitive
+def where(_: Any, mask: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+
+    return _vector_among(left, right)(mask, left, right), emit
+
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _operands(context, builder, signature.args, values)
+        return call_llvm(builder, f"llvm.{name}.{_suffix(operands[0].type)}", operands[0].type, *operands)
+
+    return emit
+
+
+@primitive
+def sqrt(_: Any, vector: Any) -> Any:
+    return vector(vector), _llvm_function("sqrt")
+
+
+@primitive
+def magnitude(_: Any, vector: Any) -> Any:
+    return vector(vector), _llvm_function("fabs")
+
+
+@primitive
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Fused where the processor can, so for screens only."""
+    return _vector_among(left, right, addend)(left, right, addend), _llvm_function("fmuladd")
+
+
+@primitive
+def byte_dot_add(_: Any, unsigned: Any, signed: Any, addend: Any) -> Any:
+    """Add to each int32 lane the dot product of its four unsigned bytes with four signed ones."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        step = BYTE_DOT_BITS // 32
+        left, right, total = _operands(context, builder, signature.args, values)
+        parts = [
+            call_llvm(
+                builder,
+                f"llvm.x86.avx512.vpdpbusd.{BYTE_DOT_BITS}",
+                ir.VectorType(INT32, step),
+                *(
+                    shuffle(builder, whole, whole, range(start, start + step))
+                    for whole in (total, left, right)
+                ),
+            )
+            for start in range(0, addend.lanes, step)
+        ]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [shuffle(builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
+        return parts[0]
+
+    return addend(unsigned, signed, addend), emit

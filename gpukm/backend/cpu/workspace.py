@@ -1,0 +1,91 @@
+"""Scratch memory for the assignment kernel. Each thread keeps its own between calls."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.backend.cpu.panel import TILE
+from gpukm.backend.cpu.rows import WIDEST_READ
+
+GROUP = 4  # centres that are scored together
+MOST_TASK_ROWS = 1 << 17
+MOST_RADIUS_BANDS = 16
+MOST_KEPT_BYTES = 1 << 25
+
+# Rows of `Workspace.lanes`, which holds one float32 for each row of the tile.
+SQUARED, LARGEST, STEPS, RESIDUALS, MARGINS, UPPER, LOWER, SKIPPED = range(0, 8 * TILE, TILE)
+
+
+class Workspace(NamedTuple):
+    active: np.ndarray  # int32: the task's rows that need scoring
+    keys: np.ndarray  # int32: the group of each active row
+    grouped: np.ndarray  # int32: the active rows, by group
+    group_starts: np.ndarray  # int32
+    packed: np.ndarray  # float32: a run of columns, row after row
+    staged: np.ndarray  # float32 (d, TILE): the tile's rows in the frame
+    codes: np.ndarray  # int32 (d / 4, TILE): the same as unsigned bytes
+    lanes: np.ndarray  # float32 (8, TILE)
+    chosen: np.ndarray  # int32: the centres to score
+    gaps: np.ndarray  # float32: squared distances from one centre to the others
+    scores: np.ndarray  # float32 (chosen, TILE)
+    marks: np.ndarray  # int64: bit sets of centres or of rows
+    marked_centers: np.ndarray  # int32: the centre of each set of rows
+    leading_scores: np.ndarray  # float32 (count, TILE)
+    leaders: np.ndarray  # int32 (count, TILE): the centres with those scores
+    nearest: np.ndarray  # int32 (TILE, count + 1): centres in order of exact distance
+    nearest_squared: np.ndarray  # float64 (TILE, count + 1)
+
+
+def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
+    centers, columns = n_clusters + TILE, n_features + WIDEST_READ
+    sizes = [
+        *[(n_rows + 2 * TILE, np.int32)] * 3,
+        (max(centers, n_rows // MOST_RADIUS_BANDS + 1), np.int32),
+        (TILE * WIDEST_READ, np.float32),
+        (TILE * columns, np.float32),
+        (TILE * columns // 4, np.int32),
+        (8 * TILE, np.float32),
+        (centers, np.int32),
+        (centers, np.float32),
+        (TILE * (n_clusters + GROUP), np.float32),
+        (centers, np.int64),
+        (centers, np.int32),
+        (TILE * count, np.float32),
+        (TILE * count, np.int32),
+        (TILE * (count + 1), np.int32),
+        (TILE * (count + 1), np.float64),
+    ]
+    return Workspace(*sizes)  # type: ignore[arg-type]
+
+
+def workspace_bytes(n_clusters: int, n_features: int) -> int:
+    return sum(size * dtype().itemsize for size, dtype in _layout(MOST_TASK_ROWS, n_clusters, n_features, 1))
+
+
+def aligned_zeros(size: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector access straddles two."""
+    padded = np.zeros(size + 16, dtype)
+    start = -padded.ctypes.data % 64 // padded.itemsize
+    return padded[start : start + size]
+
+
+class _Kept(threading.local):
+    capacity = (0, 0, 0, 0)
+    workspace: Workspace
+
+
+_kept = _Kept()
+
+
+def workspace_for(n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
+    needs = n_rows, n_clusters, n_features, count
+    capacity = tuple(map(max, needs, _kept.capacity))
+    if capacity == _kept.capacity:
+        return _kept.workspace
+    workspace = Workspace(*(aligned_zeros(*entry) for entry in _layout(*capacity)))
+    if sum(array.nbytes for array in workspace) <= MOST_KEPT_BYTES:
+        _kept.workspace, _kept.capacity = workspace, capacity  # type: ignore[assignment]
+    return workspace
