@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gpukm.api.consensus import consensus
 from gpukm.api.functions import kmeans_plusplus, steps
 from gpukm.api.kmeans import KMeans
+from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.storage import load, save
 from gpukm.api.sweep import sweep
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from gpukm import plot as plot
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "consensus", "kmeans_plusplus", "load", "save", "steps", "sweep"]
+__all__ = ["KMeans", "MiniBatchKMeans", "consensus", "kmeans_plusplus", "load", "save", "steps", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

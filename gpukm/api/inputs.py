@@ -35,6 +35,10 @@ class Rows(NamedTuple):
         is_one_table = len(self.sources) == 1 and self.give_back is _unchanged
         return self.sources[0].array if is_one_table else X
 
+    def sample_bytes(self, n_sampled: int) -> int:
+        """The memory that work on a sample of the rows needs."""
+        return min(self.shape[0], n_sampled) * (2 * max(source.row_bytes for source in self.sources) + 96)
+
     def open(self, sample_weight: Any, request: Request) -> Dataset:
         """Place the rows on the requested devices."""
         array = self.sources[0].array

@@ -112,8 +112,8 @@ class KMeans(CenterModel):
         k, rows = recipe.n_clusters, read_rows(X)
         request = self._request(k, recipe.n_init * min(recipe.max_iter + 2, TYPICAL_PASSES))
         if recipe.effort or isinstance(self.init, str):
-            n_sampled = min(rows.shape[0], sample_size(rows.shape[1], k, max(recipe.effort, 1)))
-            request = request._replace(reserved_bytes=n_sampled * (2 * rows.sources[0].row_bytes + 96))
+            n_sampled = sample_size(rows.shape[1], k, max(recipe.effort, 1))
+            request = request._replace(reserved_bytes=rows.sample_bytes(n_sampled))
         with (
             progress_for(parameters.verbosity(self.verbose)) as progress,
             self._fitting(X, rows, sample_weight, request) as data,

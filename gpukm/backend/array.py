@@ -174,13 +174,43 @@ class ArrayBackend:
         self, sums: Array, grid: Grid, centers: Array, dtype: np.dtype, unit: bool, tolerance: float
     ) -> Move:
         """Move each centre to its mean, made of length 1 if `unit`, and rounded to `dtype`."""
+        means, weights = self.means(sums, grid)
+        return self._moved(means, weights > 0, centers, dtype, unit, tolerance)[0]
+
+    def blend(
+        self,
+        sums: Array,
+        grid: Grid,
+        centers: Array,
+        earlier: Array,
+        dtype: np.dtype,
+        unit: bool,
+        tolerance: float,
+    ) -> tuple[Move, Array]:
+        """`move` for centres that already stand for the weights `earlier`; also their new weights.
+
+        A unit centre's weight is the length of the sum of its rows.
+        """
         xp = self.xp
         means, weights = self.means(sums, grid)
-        can_move = weights > 0
+        totals = earlier + weights
+        # Stepping from the heavier of the two keeps its digits, however far away the lighter one is.
+        is_new = (weights > earlier)[:, None]
+        heavier, lighter = xp.where(is_new, means, centers), xp.where(is_new, centers, means)
+        shares = xp.minimum(earlier, weights) / xp.where(totals > 0, totals, 1.0)
+        blended = heavier + (lighter - heavier) * shares[:, None]
+        move, squared = self._moved(blended, weights > 0, centers, dtype, unit, tolerance)
+        return move, xp.where(weights > 0, totals * xp.sqrt(squared), earlier) if unit else totals
+
+    def _moved(
+        self, means: Array, can_move: Array, centers: Array, dtype: np.dtype, unit: bool, tolerance: float
+    ) -> tuple[Move, Array | None]:
+        """The move to these means, and their squared lengths if `unit`."""
+        xp, squared = self.xp, None
         n_empty = len(centers) - int(can_move.sum())
         if unit:
             squared = squared_lengths(means, xp)
             can_move &= squared >= SMALLEST_SQUARED_LENGTH
             means *= unit_scales(squared, xp)[:, None]
         moved = xp.where(can_move[:, None], self.convert(self.convert(means, dtype), np.float64), centers)
-        return Move(moved, n_empty, is_settled(squared_lengths(moved - centers, xp), tolerance, xp))
+        return Move(moved, n_empty, is_settled(squared_lengths(moved - centers, xp), tolerance, xp)), squared

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,23 @@ class Dataset:
         subset = Dataset([Shard(feed)], backend, values.shape, [values.dtype], self.unit)
         subset.dtype = self.dtype
         return subset
+
+    @property
+    def rows_per_take(self) -> int:
+        """How many scattered rows are worth fetching at once."""
+        return max(shard.feed.rows_per_take for shard in self.shards)
+
+    def batches(self, draws: Iterator[np.ndarray]) -> Iterator[Dataset]:
+        """An unweighted data set for each array of row numbers. It may read some draws ahead."""
+        grid = limbs.grid_for(self.survey.values, self._significand_bits, None)
+        rows_per_take = self.rows_per_take
+        for first in draws:
+            size = len(first)
+            values = self.take(stack_rows([first, *islice(draws, rows_per_take // size)]))
+            for start in range(0, values.shape[0], size):
+                batch = self.subset(values[start : start + size], None)
+                batch.grid = grid  # which saves checking the rows again
+                yield batch
 
     # What the rows are like
 
@@ -139,6 +157,14 @@ class Dataset:
         with backend.activate():
             sums, centers = backend.to_device(sums), backend.to_device(centers)
             return backend.move(sums, self.grid, centers, self.dtype, self.unit, tolerance)
+
+    def blend(self, centers: Array, earlier: np.ndarray, tolerance: float) -> tuple[Move, np.ndarray]:
+        """Move centres that stand for the weights `earlier` towards their rows, and add up the weights."""
+        backend, sums = self.backend, self.sums(centers)
+        with backend.activate():
+            sums, centers, earlier = map(backend.to_device, (sums, centers, earlier))
+            move, weights = backend.blend(sums, self.grid, centers, earlier, self.dtype, self.unit, tolerance)
+            return move, backend.to_host(weights)
 
     def to_host(self, array: Array) -> np.ndarray:
         if isinstance(array, np.ndarray):

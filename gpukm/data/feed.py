@@ -15,6 +15,7 @@ from gpukm.backend.types import Array, Block, Extent
 from gpukm.data.source import Source, stack_rows
 
 FEWEST_BLOCK_ROWS = 64
+MOST_ROWS_PER_TAKE = 1 << 16
 
 
 class Budget(NamedTuple):
@@ -123,6 +124,13 @@ class Feed:
             )
         fault = "NaN" if np.isnan(row[column]) else "infinity"
         raise ValueError(f"Input {source.name} contains {fault} {where}. Drop or fill such values first.")
+
+    @property
+    def rows_per_take(self) -> int:
+        """How many scattered rows are worth fetching at once: a file is read in whole chunks."""
+        if all(source.is_in_memory or isinstance(source.array, np.memmap) for source in self.sources):
+            return 0
+        return min(self.budget.copy_rows, MOST_ROWS_PER_TAKE)
 
     def take(self, rows: np.ndarray) -> Array:
         """The stored values of these distinct, ascending rows, on the host."""
