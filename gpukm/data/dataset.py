@@ -109,7 +109,8 @@ class Dataset:
                 f"The largest value in X is {largest:g}, too small to square. "
                 f"Scale the data to at least {SMALLEST_VALUE:g}."
             )
-        if float(largest) ** 2 * self.n_features * self.total_weight > 1e15 * LARGEST_VALUE**2:
+        # A cost can be four times this product, and the top limb ends near 8e292.
+        if float(largest) ** 2 * self.n_features * self.total_weight > 1e12 * LARGEST_VALUE**2:
             raise ValueError("X and sample_weight are so large that the inertia overflows. Scale them down.")
 
     @cached_property
