@@ -78,7 +78,7 @@ def to_numpy(array: Any) -> Any:
         from gpukm.backend import cuda
 
         return cuda.borrow(array)[0].get()
-    return _from_torch(array) if hasattr(array, "detach") else array
+    return _from_torch(array) if hasattr(type(array), "detach") else array
 
 
 def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
