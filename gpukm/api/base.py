@@ -110,7 +110,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         n_init = parameters.whole_number("n_init", self.n_init, alternative="'auto' or ")
         if is_array and n_init > 1:
             message = f"init gives the centres, so there is one start, not n_init={n_init}."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
             return 1
         return n_init
 
@@ -160,7 +160,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         dtype = center_dtype(checked.dtype)
         if model._request(len(checked), 1).unit:
             lengths = squared_lengths(checked.astype(np.float64), np)
-            if not lengths.all():
+            if not unit_scales(lengths, np).all():
                 raise ValueError("centers holds a zero row, which has no direction under metric='cosine'.")
             # Centres that are already of length 1, to rounding, keep their bits.
             if np.abs(lengths - 1).max() > 8 * np.finfo(dtype).eps:
