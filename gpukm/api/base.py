@@ -133,8 +133,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with closing(rows.open(sample_weight, request)) as data:
             check_fittable(data, request.n_clusters)
             yield data
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(vars(columns), n_features_in_=rows.shape[1], device_=data.device)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(columns), n_features_in_=rows.shape[1], device_=data.device)
 
     def _warn_of_unused_centers(self, labels: np.ndarray, n_clusters: int) -> None:
         is_used = np.zeros(n_clusters, bool)
