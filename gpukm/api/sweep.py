@@ -19,6 +19,7 @@ from gpukm.data.dataset import Dataset
 from gpukm.data.shard import Lottery
 
 MOST_FITS = 10_000
+NEAR_BEST = 0.75
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,8 +35,13 @@ class Sweep:
 
     @property
     def best_k(self) -> int:
-        """The k with the highest silhouette, and the smallest such k in a tie."""
-        return int(self.ks[np.nan_to_num(self.silhouette, nan=-1).argmax()])
+        """Among the k whose silhouette is near the best, the one with most silhouette x Calinski-Harabasz.
+
+        The silhouette alone merges clusters that lie close, and Calinski-Harabasz alone can rise without end.
+        """
+        silhouette = np.nan_to_num(self.silhouette).clip(0)
+        silhouette[silhouette < NEAR_BEST * silhouette.max()] = 0
+        return int(self.ks[np.argmax(silhouette * np.nan_to_num(self.calinski_harabasz))])
 
     @property
     def table(self) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from gpukm.cli.columns import Part, Request, find_columns, listing, name_columns
 from gpukm.cli.layout import HEAD_ROWS, looks_like_number
 from gpukm.cli.tables import Table
 
+MINUS = "\N{MINUS SIGN}"
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _VECTOR_TYPE = re.compile(rf"({_NUMERIC_TYPE.pattern})\[\d*\]")
 
@@ -67,7 +68,10 @@ def _as_number(table: Table, cell: str, sql_type: str) -> str:
     if table.decimal == ",":
         text = f"replace(replace({text}, '.', '?'), ',', '.')"
     # A cast that fails is slow. Every number sorts before ':', and words do not.
-    return f"coalesce(if({cell} < ':', try_cast({text} AS DOUBLE), NULL), 'NaN')"
+    return f"""coalesce(CASE
+        WHEN {cell} < ':' THEN try_cast({text} AS DOUBLE)
+        WHEN starts_with({cell}, '{MINUS}') THEN try_cast(replace({text}, '{MINUS}', '-') AS DOUBLE)
+        END, 'NaN')"""
 
 
 def _fetch(table: Table, positions: list[int], names: list[str]) -> tuple[dict[int, np.ndarray], int]:
@@ -178,7 +182,11 @@ def _spelling_advice(cell: str, table: Table) -> str:
         if re.fullmatch(rf"[-+]?{whole}({re.escape(decimal)}\d+)?", cell, re.ASCII if not thousands else 0):
             flags = [f'--decimal "{decimal}"'] * (decimal in cell or decimal != table.decimal)
             spellings.append(" ".join(flags + [f'--thousands "{thousands}"'] * bool(thousands)))
-    return f" To read numbers written like that, add {' or '.join(spellings[:2])}." if spellings else ""
+    if spellings:
+        return f" To read numbers written like that, add {' or '.join(spellings[:2])}."
+    return (
+        " Save them as plain numbers, such as -1234.5, or use --exclude." if looks_like_number(cell) else ""
+    )
 
 
 def _keep(table: Table, positions: list[int], n_rows: int) -> None:

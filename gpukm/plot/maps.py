@@ -192,4 +192,5 @@ def _spread(n_steps: int, n_panels: int) -> list[int]:
 
 
 def _title(number: int, step: Any) -> str:
-    return f"{f'step {number}' if number else 'start'}: inertia {step.inertia:,.5g}"
+    inertia = format(step.inertia, ",.0f" if 1e3 <= step.inertia < 1e9 else ".4g")
+    return f"{f'step {number}' if number else 'start'}: inertia {inertia}"

@@ -1,5 +1,7 @@
 """The marks that the maps are made of: points, centres, arrows and their colours."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -12,6 +14,7 @@ from gpukm.plot.view import View
 # Ten strong colours, then their pale forms.
 PALETTE = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
 MOST_MARKERS = 20_000
+MOST_RINGED_CENTERS = 30
 MOST_NUMBERED_CENTERS = 120
 BINS = 400
 BLOCK_ROWS = 2**16
@@ -58,12 +61,13 @@ def _draw_density(ax: Axes, view: View, codes: np.ndarray, palette: np.ndarray) 
         cells[block] = (y * BINS + x) * len(palette) + codes[block]
     counts = np.bincount(cells, minlength=BINS * BINS * len(palette)).reshape(BINS, BINS, -1)
     # Whole numbers and lone outliers would leave specks too small to see.
-    if np.count_nonzero(counts) < BINS * BINS // 20:
-        counts = maximum_filter(counts, size=(3, 3, 1))
+    if (filled := np.count_nonzero(counts) / BINS**2) < 0.05:
+        width = 3 if filled > 0.005 else 7
+        counts = maximum_filter(counts, size=(width, width, 1))
 
     total = counts.sum(axis=2)
     image = palette[counts.argmax(axis=2)]
-    image[..., 3] = np.where(total > 0, 0.5 + 0.5 * np.log1p(total) / np.log1p(total.max()), 0)
+    image[..., 3] = np.where(total > 0, 0.6 + 0.4 * np.log1p(total) / np.log1p(total.max()), 0)
     (left, bottom), (right, top) = view.low, view.low + span
     ax.imshow(image, extent=(left, right, bottom, top), origin="lower", aspect="auto")
     ax.use_sticky_edges = False
@@ -71,44 +75,31 @@ def _draw_density(ax: Axes, view: View, codes: np.ndarray, palette: np.ndarray) 
 
 
 def draw_centers(ax: Axes, centers: np.ndarray, colors: np.ndarray) -> None:
-    k = centers.shape[1]
+    """Draw numbered rings, or only the numbers when there are many, or only dots when there are very many."""
+    k, (xs, ys) = centers.shape[1], centers
     if k > MOST_NUMBERED_CENTERS:
-        ax.scatter(centers[0], centers[1], c="black", s=np.clip(1500 / k, 1, 6), linewidths=0, zorder=3)
+        ax.scatter(xs, ys, c="black", s=np.clip(1500 / k, 1, 6), linewidths=0, zorder=3)
         return
-    size, font = (190, 8) if k <= 30 else (100, 6)
-    ax.scatter(
-        centers[0],
-        centers[1],
-        c="white",
-        edgecolors=PALETTE[colors] * [0.7, 0.7, 0.7, 1],
-        s=size,
-        linewidths=1.5,
-        zorder=3,
-    )
-    for number, (x, y) in enumerate(centers.T):
-        ax.text(
-            x,
-            y,
-            str(number),
-            size=font,
-            ha="center",
-            va="center_baseline",
-            color="black",
-            clip_on=True,
-            zorder=4,
-        )
+    if k <= MOST_RINGED_CENTERS:
+        rims = PALETTE[colors] * [0.7, 0.7, 0.7, 1]
+        ax.scatter(xs, ys, color=(1, 1, 1, 0.75), edgecolors=rims, s=150, linewidths=1.5, zorder=3)
+    halo = [withStroke(linewidth=1.5, foreground="white")]
+    style: dict[str, Any] = {"size": 8} if k <= MOST_RINGED_CENTERS else {"size": 6, "path_effects": halo}
+    for number in np.flatnonzero(np.isfinite(xs)):
+        place = xs[number], ys[number]
+        ax.text(*place, str(number), ha="center", va="center_baseline", color="black", clip_on=True, **style)
+    ax.update_datalim(centers.T)
+    ax.autoscale_view()
 
 
 def draw_arrows(ax: Axes, before: np.ndarray, after: np.ndarray) -> None:
     moved = (before != after).any(axis=0)
-    ax.scatter(before[0, moved], before[1, moved], c="black", marker="x", s=18, linewidths=1, zorder=2)
-    style = {"arrowstyle": "-|>", "color": "black", "shrinkA": 0, "shrinkB": 6, "linewidth": 1}
-    for start, end in zip(before.T[moved], after.T[moved], strict=True):
-        arrow = ax.annotate(
-            "",
-            end,
-            start,
-            arrowprops=style | {"path_effects": [withStroke(linewidth=2.5, foreground="white")]},
-            zorder=2,
-        )
-        arrow.set_in_layout(False)
+    if not moved.any():
+        return
+    (xs, ys), (across, up) = before[:, moved], (after - before)[:, moved]
+    ax.scatter(xs, ys, c="black", marker="x", s=16, linewidths=1, zorder=2)
+    # Stop short of the centre, whose ring would hide the head.
+    size = np.hypot(across / np.ptp(ax.get_xlim()), up / np.ptp(ax.get_ylim()))
+    reach = np.maximum(1 - 0.03 / size, 0.5)
+    shape: dict[str, Any] = {"units": "inches", "width": 0.014, "headwidth": 5, "minlength": 0}
+    ax.quiver(xs, ys, across * reach, up * reach, angles="xy", scale_units="xy", scale=1, zorder=2, **shape)
