@@ -13,7 +13,7 @@ from gpukm.backend.exact import LARGEST_VALUE, SMALLEST_VALUE
 from gpukm.backend.types import Array
 from gpukm.data.dataset import Dataset
 from gpukm.data.placement import Request, place
-from gpukm.data.source import Source, is_on_device
+from gpukm.data.source import Source, on_host
 
 DLPACK_CUDA_TYPES = (2, 13)  # device memory and managed memory
 
@@ -41,9 +41,6 @@ class Rows(NamedTuple):
 
     def open(self, sample_weight: Any, request: Request) -> Dataset:
         """Place the rows on the requested devices."""
-        array = self.sources[0].array
-        if is_on_device(array) and list(request.device) in (["auto"], ["cuda"]):
-            request = request._replace(device=[f"cuda:{array.device.id}"])
         return place(self.sources, read_weights(sample_weight, self.shape[0]), request)
 
 
@@ -77,12 +74,27 @@ def to_numpy(array: Any) -> Any:
     if _is_on_gpu(array):
         from gpukm.backend import cuda
 
-        return cuda.borrow(array)[0].get()
+        return on_host(cuda.borrow(array)[0])
     return _from_torch(array) if hasattr(type(array), "detach") else array
 
 
+def _read_sparse(X: Any, name: str) -> Any:
+    """CSR rows whose columns are in range, sorted and distinct. They are a copy only if X's are not."""
+    if X.ndim != 2 or not X.shape[1] or not _is_number_type(X.dtype):
+        raise ValueError(f"Expected {name} to be a 2D array of real numbers, got {X.dtype} {X.shape}.")
+    try:
+        rows = sparse.csr_array(X)
+        rows.check_format()
+    except ValueError as error:
+        raise ValueError(f"Input {name} is a damaged sparse matrix: {error}") from error
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
 def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
-    give_back = _unchanged
+    give_back: Callable[[Array], Array] = _unchanged
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"Input {name} has masked values. Drop or fill them first.")
     if _is_on_gpu(X):
@@ -96,14 +108,9 @@ def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[A
     is_sliceable = _is_table(X) and hasattr(X, "__getitem__") and not sparse.issparse(X)
     if is_sliceable and _is_number_type(getattr(X, "dtype", None)) and X.shape[1]:
         return X, give_back  # an array, or a file that reads like one
-    X = check_array(
-        X,
-        accept_sparse="csr",
-        dtype=None if sparse.issparse(X) else "numeric",
-        ensure_all_finite=False,
-        ensure_min_samples=0 if may_be_empty else 1,
-        input_name=name,
-    )
+    if sparse.issparse(X):
+        return _read_sparse(X, name), give_back
+    X = check_array(X, ensure_all_finite=False, ensure_min_samples=0 if may_be_empty else 1, input_name=name)
     if X.dtype == object:
         X = check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
     if not _is_number_type(X.dtype):

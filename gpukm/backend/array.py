@@ -45,6 +45,10 @@ class ArrayBackend:
     def release_memory(self) -> None:
         """Give cached allocations back after running out of memory."""
 
+    def holds(self, array: object) -> bool:
+        """Whether this is an array in this backend's memory."""
+        return isinstance(array, np.ndarray)
+
     def to_device(self, array: Array) -> Array:
         return self.xp.asarray(array)
 
@@ -53,7 +57,7 @@ class ArrayBackend:
 
     def load(self, values: Array) -> Array:
         """Bring rows into this backend's memory in C order, without a copy if they are there."""
-        return np.require(values, requirements="CAE")
+        return np.require(np.asarray(values), requirements=("C", "A"))
 
     def row_state(self, n_rows: int) -> RowState:
         xp = self.xp
@@ -120,7 +124,7 @@ class ArrayBackend:
         result = self.xp.empty((block.n_rows, len(centers)), dtype)
         for span, rows in self._batches(block, len(centers)):
             squared = pairwise.squared_distances(rows, self._settler(block.part(span), centers))
-            result[span] = self.reported(squared, block.part(span))
+            result[span] = self.convert(self.reported(squared, block.part(span)), dtype)
         return result
 
     def reported(self, squared: Array, block: Block) -> Array:
@@ -141,6 +145,9 @@ class ArrayBackend:
             part = self.widen(block.part(span if rows is None else rows[span]))
             result[span] = squared_lengths(part - centers[labels[span]], self.xp)
         return result
+
+    def settle_largest(self, block: Block, centers: Array, labels: Array, costs: Array, count: int) -> None:
+        """Make the `count` largest of these `distances` exact, if this backend's are not always so."""
 
     def total(self, values: Array) -> int:
         """The exact sum of non-negative float64 values; see `limbs.total`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpukm.backend.array import ArrayBackend
 
@@ -71,7 +71,7 @@ def _open_best(job: Job) -> ArrayBackend:
     return open_cpu(job)
 
 
-def device_names(device: object) -> list[str]:
+def device_names(device: Any) -> list[str]:
     """Check a `device` parameter, and list the devices that it names."""
     names = list(device) if isinstance(device, list | tuple) else [device]
     pattern = r"cuda:[0-9]+" if len(names) > 1 else r"auto|cpu|cuda(:[0-9]+)?"
@@ -92,10 +92,6 @@ def open_backend(name: str, job: Job) -> ArrayBackend:
     from gpukm.backend import cuda
 
     return cuda.open_cuda(int(name[5:]) if ":" in name else None)
-
-
-def open_backends(device: str | Sequence[str], job: Job) -> list[ArrayBackend]:
-    return [open_backend(name, job) for name in device_names(device)]
 
 
 def present(names: Sequence[str]) -> Sequence[str]:

@@ -14,6 +14,7 @@ from gpukm.backend import limbs
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.exact import LARGEST_VALUE, SMALLEST_VALUE, squared_lengths, unit_scales
 from gpukm.backend.limbs import Grid
+from gpukm.backend.sparse import csr
 from gpukm.backend.types import Array, Block, Extent, Move
 from gpukm.data.feed import Budget, Feed
 from gpukm.data.shard import Lottery, Shard, Survey
@@ -134,11 +135,20 @@ class Dataset:
 
     def points(self, values: Array) -> np.ndarray:
         """The float64 points that host values stand for: dense, and of length 1 under the cosine metric."""
-        points = (values if isinstance(values, np.ndarray) else values.toarray()).astype(np.float64)
-        return points * unit_scales(squared_lengths(points, np), np)[:, None] if self.unit else points
+        return self._rounded_points(values, np.dtype(np.float64))
 
     def as_centers(self, values: Array) -> np.ndarray:
-        return self.points(values).astype(self.dtype).astype(np.float64)
+        return self._rounded_points(values, self.dtype)
+
+    def _rounded_points(self, values: Array, dtype: np.dtype) -> np.ndarray:
+        points = values.astype(np.float64)
+        if not isinstance(points, np.ndarray):
+            if self.unit:
+                points.data *= csr.spread(unit_scales(csr.squared_lengths(points), np), points)
+            return points.astype(dtype, copy=False).astype(np.float64, copy=False).toarray()
+        if self.unit:
+            points *= unit_scales(squared_lengths(points, np), np)[:, None]
+        return points.astype(dtype, copy=False).astype(np.float64, copy=False)
 
     def draw(self, centers: Array | None, lottery: Lottery) -> tuple[np.ndarray, np.ndarray]:
         rows, weights = zip(*self.ask("draw", centers, lottery), strict=True)

@@ -12,7 +12,7 @@ from gpukm.backend.array import ArrayBackend
 from gpukm.backend.exact import LARGEST_VALUE
 from gpukm.backend.pairwise import spans
 from gpukm.backend.types import Array, Block, Extent
-from gpukm.data.source import Source, stack_rows
+from gpukm.data.source import Source, on_host, stack_rows
 
 FEWEST_BLOCK_ROWS = 64
 MOST_ROWS_PER_TAKE = 1 << 16
@@ -34,22 +34,27 @@ class Feed:
         weights: np.ndarray | None,
         unit: bool,
         budget: Budget,
+        first_rows: Sequence[int] = (0,),
     ) -> None:
+        """`first_rows` ascend, and give each source's place among the rows of the whole data set."""
         self.backend, self.sources, self.weights, self.unit = backend, sources, weights, unit
+        self.first_rows = first_rows
         self.n_rows = sum(source.n_rows for source in sources)
         self._cut(budget)
 
     def _cut(self, budget: Budget) -> None:
         self.budget = budget
         self._parts: list[tuple[slice, Source]] = []
+        self.row_numbers: dict[int, int] = {}  # from where a block starts in this feed, to where in all rows
         self._resident: dict[int, Block] = {}
         self._row_factors: dict[int, tuple[Array | None, Array | None]] = {}
         self._spare_bytes = budget.resident_bytes
         first = 0
-        for source in self.sources:
-            step = budget.block_rows if source.needs_no_copy(self.backend.is_host) else budget.copy_rows
+        for source, first_row in zip(self.sources, self.first_rows, strict=True):
+            step = budget.block_rows if source.needs_no_copy(self.backend) else budget.copy_rows
             for span in spans(source.n_rows, step):
                 place = slice(first + span.start, first + span.stop)
+                self.row_numbers[place.start] = first_row + span.start
                 self._parts.append((place, source.part(span.start, span.stop)))
             first += source.n_rows
 
@@ -64,7 +69,7 @@ class Feed:
         return True
 
     def _copy_bytes(self, source: Source) -> int:
-        return 0 if source.needs_no_copy(self.backend.is_host) else source.n_rows * source.row_bytes
+        return 0 if source.needs_no_copy(self.backend) else source.n_rows * source.row_bytes
 
     def __iter__(self) -> Iterator[tuple[slice, Source, Block]]:
         """Yield each block with its place in the shard and the rows it was read from."""
@@ -76,9 +81,15 @@ class Feed:
             block = self._resident.get(index)
             yield place, source, block or self._load(index, next(reads))
 
+    def block_weights(self) -> Iterator[tuple[slice, Array | None]]:
+        """Yield each block's place and weights. After the first pass, this reads no rows."""
+        if len(self._row_factors) < len(self._parts):
+            return ((place, block.weights) for place, _, block in self)
+        return ((place, self._row_factors[index][0]) for index, (place, _) in enumerate(self._parts))
+
     def _load(self, index: int, values: Array) -> Block:
         place, source = self._parts[index]
-        values = self.backend.load(values)
+        values = self.backend.load(values if self.backend.holds(values) else on_host(values))
         if index not in self._row_factors:
             self._row_factors[index] = self._weights_and_scales(place, source, values)
         block = Block(values, *self._row_factors[index])
@@ -132,15 +143,14 @@ class Feed:
             return 0
         return min(self.budget.copy_rows, MOST_ROWS_PER_TAKE)
 
-    def take(self, rows: np.ndarray) -> Array:
-        """The stored values of these distinct, ascending rows, on the host."""
-        parts, first = [], 0
-        for source in self.sources:
+    def take(self, rows: np.ndarray) -> Array | None:
+        """The stored values, on the host, of those of these distinct, ascending rows that are here."""
+        parts = []
+        for source, first in zip(self.sources, self.first_rows, strict=True):
             low, high = rows.searchsorted([first, first + source.n_rows])
             if high > low:
                 parts.append(source.take(rows[low:high] - first))
-            first += source.n_rows
-        return stack_rows(parts)
+        return stack_rows(parts) if parts else None
 
 
 def _read_ahead(sources: Sequence[Source]) -> Iterator[Array]:

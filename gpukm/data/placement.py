@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gpukm.backend import devices
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.devices import Job
 from gpukm.backend.limbs import MOST_ROWS
+from gpukm.backend.sparse import open_sparse
 from gpukm.data.dataset import Dataset
 from gpukm.data.feed import FEWEST_BLOCK_ROWS, Budget, Feed
 from gpukm.data.shard import Shard
-from gpukm.data.source import Source
+from gpukm.data.source import Source, is_on_device
 
 # Blocks this long keep launches cheap, and the temporaries of a pass small.
 HOST_BLOCK_ROWS = 1 << 21
@@ -42,29 +45,50 @@ class Request(NamedTuple):
 def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
     """Spread the sources' rows, in order, over the requested devices."""
     n_rows, n_features = sum(source.n_rows for source in sources), sources[0].array.shape[1]
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MOST_ROWS:,}.")
+    check_row_count(n_rows)
     job = Job(n_rows, n_features, request.n_clusters, request.n_passes)
-    backends = devices.open_backends(request.device, job)[:n_rows]
+    backends = backends_for(sources, request, job)[:n_rows]
     shards = []
     for index, backend in enumerate(backends):
         start, stop = (n_rows * edge // len(backends) for edge in (index, index + 1))
         own_weights = None if weights is None else weights[start:stop]
-        shards.append(open_shard(backend, _between(sources, start, stop), own_weights, start, request))
+        own = _between(sources, start, stop)
+        first_rows = list(accumulate((source.n_rows for source in own[:-1]), initial=start))
+        shards.append(open_shard(backend, own, own_weights, first_rows, request))
     home = backends[0] if len(backends) == 1 else devices.open_cpu(job._replace(n_rows=job.n_clusters))
     row_dtypes = [source.array.dtype for source in sources]
     return Dataset(shards, home, (n_rows, n_features), row_dtypes, request.unit)
+
+
+def check_row_count(n_rows: int) -> None:
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MOST_ROWS:,}.")
+
+
+def backends_for(sources: Sequence[Source], request: Request, job: Job) -> list[ArrayBackend]:
+    """The requested devices' backends, or the one that suits where and how the rows are stored."""
+    array, names = sources[0].array, devices.device_names(request.device)
+    if any(sparse.issparse(source.array) for source in sources):
+        if names[0].startswith("cuda"):
+            raise ValueError(
+                f"Sparse input runs on the CPU only, but device is {', '.join(names)}. "
+                "Pass device='cpu' or 'auto', or make X dense."
+            )
+        return [open_sparse(job, sum(source.array.size for source in sources))]
+    if is_on_device(array) and names in (["auto"], ["cuda"]):
+        names = [f"cuda:{array.device.id}"]
+    return [devices.open_backend(name, job) for name in names]
 
 
 def open_shard(
     backend: ArrayBackend,
     sources: Sequence[Source],
     weights: np.ndarray | None,
-    first_row: int,
+    first_rows: Sequence[int],
     request: Request,
 ) -> Shard:
     budget = _budget(backend, sources, weights is not None, request)
-    return Shard(Feed(backend, sources, weights, request.unit, budget), first_row)
+    return Shard(Feed(backend, sources, weights, request.unit, budget, first_rows))
 
 
 def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
@@ -92,7 +116,7 @@ def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, re
     fixed += n_rows * (8 * weighted + 8 * request.unit + (4 if is_one_pass else STATE_BYTES_PER_ROW))
     if not is_one_pass:
         fixed += 8 * TYPICAL_LIMBS * (1 + weighted) * request.n_clusters * (n_features + 1)
-    copies = not all(source.needs_no_copy(backend.is_host) for source in sources)
+    copies = not all(source.needs_no_copy(backend) for source in sources)
     bytes_per_row = TEMPORARY_BYTES_PER_ROW + copies * COPIES_IN_FLIGHT * row_bytes
     needed, limit = fixed + min(n_rows, 16 * FEWEST_BLOCK_ROWS) * bytes_per_row, min(limits)
     if needed > limit:

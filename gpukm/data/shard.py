@@ -58,9 +58,8 @@ def _operation(
 
 
 class Shard:
-    def __init__(self, feed: Feed, first_row: int = 0) -> None:
-        self.feed, self.backend = feed, feed.backend
-        self.first_row, self.n_rows = first_row, feed.n_rows
+    def __init__(self, feed: Feed) -> None:
+        self.feed, self.backend, self.n_rows = feed, feed.backend, feed.n_rows
         self.forget()
 
     def forget(self) -> None:
@@ -125,7 +124,7 @@ class Shard:
         """Each cluster's exact sums. The shard goes on using the array, so callers must not change it."""
         for _, block, state in self._assigned(centers):
             if self._sums is None:
-                self._sums = self._new_sums(*centers.shape, grid)
+                self._sums = self._new_sums(len(centers), centers.shape[1], grid)
             self.backend.accumulate(block, state, grid, self._sums)
         return self._sums
 
@@ -149,15 +148,17 @@ class Shard:
     @_operation
     def farthest(self, centers: Array, count: int) -> list[tuple[float, int, int, float]]:
         """(-squared distance, row, label, weight) for the weighted rows farthest from their centres."""
-        xp, found = self.backend.xp, []
+        xp = self.backend.xp
+        found: list[tuple[float, int, int, float]] = []
         for place, block, labels, costs in self._measured(centers):
             if block.weights is not None:
                 costs *= block.weights > 0
+            self.backend.settle_largest(block, centers, labels, costs, count)
             rank = max(len(costs) - count, 0)
             cutoff = xp.partition(costs, rank)[rank]
             rows = xp.concatenate([xp.flatnonzero(costs > cutoff), xp.flatnonzero(costs == cutoff)[:count]])
             weights = xp.ones(len(rows)) if block.weights is None else block.weights[rows]
-            columns = -costs[rows], rows + (self.first_row + place.start), labels[rows], weights
+            columns = -costs[rows], rows + self.feed.row_numbers[place.start], labels[rows], weights
             found += zip(*(self.backend.to_host(column).tolist() for column in columns), strict=True)
             found = sorted(found)[:count]
         return found
@@ -170,17 +171,17 @@ class Shard:
         """
         backend, xp = self.backend, self.backend.xp
         if centers is None:
-            passes: Iterator = ((place, block, None, 0.0) for place, _, block in self.feed)
+            passes: Iterator = ((place, weight, 0.0) for place, weight in self.feed.block_weights())
         else:
-            passes = self._measured(centers)
+            passes = ((place, block.weights, costs) for place, block, _, costs in self._measured(centers))
         rows, weights = [], []
-        for place, block, _, costs in passes:
-            first = self.first_row + place.start
-            weight = xp.ones(block.n_rows) if block.weights is None else block.weights
+        for place, weight, costs in passes:
+            first, n_rows = self.feed.row_numbers[place.start], place.stop - place.start
+            weight = xp.ones(n_rows) if weight is None else weight
             chances = weight * costs * lottery.per_cost
             chances += weight * lottery.per_weight
             chances += lottery.base
-            won = xp.flatnonzero(_tickets(first, block.n_rows, lottery.seed, xp) < chances)
+            won = xp.flatnonzero(_tickets(first, n_rows, lottery.seed, xp) < chances)
             won = won[weight[won] > 0]
             rows.append(backend.to_host(won) + first)
             weights.append(backend.to_host(weight[won] / xp.minimum(chances[won], 1.0)))
@@ -189,8 +190,7 @@ class Shard:
     @_operation
     def take(self, rows: np.ndarray) -> Array | None:
         """The values of those of these distinct, ascending rows that are in this shard."""
-        low, high = rows.searchsorted([self.first_row, self.first_row + self.n_rows])
-        return self.feed.take(rows[low:high] - self.first_row) if high > low else None
+        return self.feed.take(rows)
 
     # Results with an entry for each row
 

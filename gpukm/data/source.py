@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from gpukm.backend.array import ArrayBackend
+from gpukm.backend.sparse import csr
 from gpukm.backend.types import SIGNIFICAND_BITS, Array
 
 
@@ -34,10 +37,23 @@ def is_on_device(array: object) -> bool:
     return type(array).__name__ == "ndarray" and not isinstance(array, np.ndarray)
 
 
+def _own_device(array: Array) -> AbstractContextManager[object]:
+    """CuPy works on the current device and its stream, whichever GPU an array is on."""
+    return array.device if is_on_device(array) else nullcontext()
+
+
+def on_host(array: Array) -> Array:
+    with _own_device(array):
+        return array.get() if is_on_device(array) else array
+
+
 def stack_rows(parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+    is_sparse = any(map(sparse.issparse, parts))
+    if is_sparse or len({part.dtype for part in parts}) > 1:  # not every pair of types has a common one
+        parts = [part.astype(np.float64, copy=False) for part in parts]
+    return sparse.vstack(list(map(sparse.csr_array, parts))) if is_sparse else np.concatenate(parts)
 
 
 class Source(NamedTuple):
@@ -69,25 +85,28 @@ class Source(NamedTuple):
             return not isinstance(array, np.memmap)
         return sparse.issparse(array) or is_on_device(array)
 
-    def needs_no_copy(self, for_host: bool) -> bool:
-        """Whether a host (or else a GPU) backend can compute on the array where it lies."""
+    def needs_no_copy(self, backend: ArrayBackend) -> bool:
+        """Whether a backend can compute on the array where it lies."""
         array = self.array
-        if not (isinstance(array, np.ndarray) if for_host else is_on_device(array)):
-            return for_host and sparse.issparse(array)
+        if not backend.holds(array):
+            return backend.is_host and sparse.issparse(array)
         return array.flags.c_contiguous and array.dtype == readable_dtype(array.dtype)
 
     def part(self, start: int, stop: int) -> Source:
         return Source(self.array, self.name, self.start + start, min(self.start + stop, self.stop))
 
     def read(self) -> Array:
-        if self.n_rows == self.array.shape[0] and self.is_in_memory:
-            return self.array.astype(readable_dtype(self.array.dtype), copy=False)
-        return self._read(slice(self.start, self.stop), self.n_rows)
+        if sparse.issparse(self.array):
+            return csr.run_of(self.array, self.start, self.stop)
+        with _own_device(self.array):
+            if self.n_rows == self.array.shape[0] and self.is_in_memory:
+                return self.array.astype(readable_dtype(self.array.dtype), copy=False)
+            return self._read(slice(self.start, self.stop), self.n_rows)
 
     def take(self, rows: np.ndarray) -> Array:
         """The rows at these distinct, ascending places, on the host."""
-        taken = self._read(rows + self.start, len(rows))
-        return taken.get() if is_on_device(taken) else taken
+        with _own_device(self.array):
+            return on_host(self._read(rows + self.start, len(rows)))
 
     def _read(self, rows: slice | np.ndarray, n_rows: int) -> Array:
         where = f"rows {self.start} to {self.stop - 1} of {self.name}"

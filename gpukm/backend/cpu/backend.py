@@ -13,7 +13,7 @@ from gpukm.backend.cpu.assign import assign
 from gpukm.backend.cpu.panel import Panel
 from gpukm.backend.cpu.rows import NO_FLOATS, rows_of
 from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, aligned_zeros, workspace_bytes, workspace_for
-from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE
+from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import spans
 from gpukm.backend.screen import LONGEST, Trial, frame_for
@@ -32,9 +32,16 @@ MOST_PRIVATE_SUMS_BYTES = 1 << 21
 
 @dataclass
 class Screened(Targets):
+    exact: Block  # the centres again, in float32 if that loses nothing
     panel: Panel
     has_bounds: bool
     center_skipping: Trial
+
+
+def _narrowest(centers: Array) -> Block:
+    """Settling waits on the cache, so half the bytes are worth the check."""
+    is_worthwhile = centers.shape[1] >= 2 * LANES and panel.holds_float32(centers.reshape(-1))
+    return Block(centers.astype(np.float32) if is_worthwhile else centers)
 
 
 class NumbaBackend(ArrayBackend):
@@ -67,13 +74,14 @@ class NumbaBackend(ArrayBackend):
         else:
             screens, trial = panel.new_panel(n_clusters, frame_for(centers)), Trial()
         panel.fill(screens, centers)
-        return Screened(centers, screens, previous is not None, trial)
+        return Screened(centers, _narrowest(centers), screens, previous is not None, trial)
 
     def _assign(
         self, block: Block, targets: Screened, labels: Array, state: RowState | None, count: int
     ) -> bool:
         """Run the assignment kernel. Returns whether every row was in the screens' range."""
         rows, (n_clusters, n_features) = rows_of(block), targets.centers.shape
+        centers = rows_of(targets.exact)
         has_bounds = state is not None and targets.has_bounds
         upper, lower = (NO_BOUNDS, NO_BOUNDS) if state is None else (state.upper, state.lower)
         trial = targets.center_skipping
@@ -90,7 +98,7 @@ class NumbaBackend(ArrayBackend):
         def run(task: slice) -> tuple[int, int, bool]:
             work = workspace_for(task.stop - task.start, n_clusters, n_features, count)
             return assign(
-                *(rows, targets.centers, targets.panel, work, labels, upper, lower),
+                *(rows, centers, targets.panel, work, labels, upper, lower),
                 *(task.start, task.stop, count, has_bounds, skips_centers),
             )
 
@@ -124,11 +132,11 @@ class NumbaBackend(ArrayBackend):
         return labels
 
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
-        source, result = rows_of(block), np.empty(len(labels))
+        source, targets, result = rows_of(block), rows_of(Block(centers)), np.empty(len(labels))
         labels = np.ascontiguousarray(labels, np.int32)
         picks = NO_PICKS if rows is None else np.ascontiguousarray(rows, np.int64)
         threads.run(
-            lambda task: exact.distances(source, centers, labels, picks, result, task.start, task.stop),
+            lambda task: exact.distances(source, targets, labels, picks, result, task.start, task.stop),
             threads.split(len(labels), 10 + source.n_features / 2),
         )
         return result
@@ -191,6 +199,26 @@ class NumbaBackend(ArrayBackend):
     def move(
         self, sums: Array, grid: Grid, centers: Array, dtype: np.dtype, unit: bool, tolerance: float
     ) -> Move:
-        moved, weights = self.means(sums, grid)
-        tolerance = max(tolerance, SMALLEST_TOLERANCE)
-        return Move(moved, *exact.finish_move(moved, weights, centers, dtype.itemsize == 4, unit, tolerance))
+        return self.blend(sums, grid, centers, np.zeros(len(centers)), dtype, unit, tolerance)[0]
+
+    def blend(
+        self,
+        sums: Array,
+        grid: Grid,
+        centers: Array,
+        earlier: Array,
+        dtype: np.dtype,
+        unit: bool,
+        tolerance: float,
+    ) -> tuple[Move, Array]:
+        n_clusters, n_limbs, width = sums.shape
+        moved, weights = np.empty(centers.shape), np.empty(n_clusters)
+        rule = dtype.itemsize == 4, unit, max(tolerance, SMALLEST_TOLERANCE)
+
+        def run(task: slice) -> tuple[int, int]:
+            exact.means(sums, grid.units, moved, weights, task.start, task.stop)
+            return exact.finish_move(moved[task], weights[task], earlier[task], centers[task], *rule)
+
+        tasks = threads.split(n_clusters, (n_limbs + 1) * (width + 16), 2)
+        n_empty, ticks = map(sum, zip(*threads.run(run, tasks), strict=True))
+        return Move(moved, n_empty, ticks <= TICKS_PER_TOLERANCE), weights

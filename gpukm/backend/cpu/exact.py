@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from gpukm.backend.cpu.jit import compiled, inlined
-from gpukm.backend.cpu.rows import Rows, add_lanes, exact_distance, locate, prefetch, read, row_scale
+from gpukm.backend.cpu.rows import (
+    CACHE_LINE,
+    Rows,
+    add_lanes,
+    exact_distance,
+    locate,
+    prefetch,
+    read,
+    row_scale,
+    within,
+)
 from gpukm.backend.cpu.vector import (
     bits,
     convert,
@@ -45,7 +55,8 @@ def extent(rows: Rows, start: int, stop: int) -> tuple[float, float]:
     for index in range(start, stop):
         address, scale = locate(rows, index), row_scale(rows, index)
         for column in range(0, rows.n_features, LANES):
-            size = view(read(rows, address, column, LANES) * scale, np.int64) & MAGNITUDE_BITS
+            values = within(read(rows, address, column, LANES) * scale, rows.n_features - column)
+            size = view(values, np.int64) & MAGNITUDE_BITS
             largest = maximum(largest, size)
             smallest = minimum(smallest, (size - 1) & MAGNITUDE_BITS)  # zero wraps to the top
     edges = where(lane_numbers(2) == 0, splat(greatest_lane(largest), 2), least_lane(smallest) + 1)
@@ -55,7 +66,7 @@ def extent(rows: Rows, start: int, stop: int) -> tuple[float, float]:
 @compiled
 def distances(
     rows: Rows,
-    centers: np.ndarray,
+    centers: Rows,
     labels: np.ndarray,
     picks: np.ndarray,
     result: np.ndarray,
@@ -80,10 +91,7 @@ def total(words: np.ndarray, by_exponent: np.ndarray) -> int:
 
 @inlined
 def _add_at(sums: np.ndarray, place: int, room: int, piece: Any) -> None:
-    if room >= LANES:
-        store(sums, place, load(sums, place, LANES) + piece)
-    else:
-        store_first(sums, place, room, load_first(sums, place, room, LANES) + piece)
+    store_first(sums, place, room, load_first(sums, place, room, LANES) + piece)
 
 
 @compiled
@@ -102,13 +110,17 @@ def accumulate(
     """Move changed rows between sums, in a range of columns. With all columns, also update `counted`."""
     _, n_limbs, width = sums.shape
     n_features, is_weighted = rows.n_features, len(weights) > 0
+    item_bytes = rows.row_bytes // n_features
+    first_byte, n_bytes = first_column * item_bytes, min((stop_column - first_column) * item_bytes, 512)
     for first in range(start, stop, 64):
         new_labels = load_first(labels, first, stop - first, 64)
         changed = bits(new_labels != load_first(counted, first, stop - first, 64))
         if first + 256 <= stop:
             ahead = bits(load(labels, first + 192, 64) != load(counted, first + 192, 64))
             while ahead:
-                prefetch(locate(rows, first + 192 + lowest_bit(ahead)))
+                upcoming = locate(rows, first + 192 + lowest_bit(ahead)) + first_byte
+                for offset in range(0, n_bytes, CACHE_LINE):
+                    prefetch(upcoming + offset)
                 ahead &= ahead - 1
         while changed:
             index = first + lowest_bit(changed)
@@ -116,11 +128,8 @@ def accumulate(
             address, scale = locate(rows, index), row_scale(rows, index)
             new, old = peek(labels, index) * n_limbs, peek(counted, index) * n_limbs
             for column in range(first_column, stop_column, LANES):
-                terms = where(
-                    lane_numbers(LANES) == n_features - column,
-                    1.0,
-                    read(rows, address, column, LANES) * scale,
-                )
+                values = within(read(rows, address, column, LANES) * scale, n_features - column)
+                terms = where(lane_numbers(LANES) == n_features - column, 1.0, values)
                 lost = splat(0.0, LANES)
                 if is_weighted:
                     weight = splat(peek(weights, index), LANES)
@@ -175,29 +184,48 @@ def means(
             store_first(result, cluster * n_features + column, n_features - column, mean)
 
 
+@inlined
+def _blend(means: np.ndarray, centers: np.ndarray, cluster: int, weight: float, earlier: float) -> None:
+    """Mix a cluster's mean with its old centre in place, as `ArrayBackend.blend` does."""
+    heavier, lighter = (means, centers) if weight > earlier else (centers, means)
+    share, stop = min(earlier, weight) / (earlier + weight), (cluster + 1) * means.shape[1]
+    for place in range(cluster * means.shape[1], stop, LANES):
+        base = load_first(heavier, place, stop - place, LANES)
+        step = (load_first(lighter, place, stop - place, LANES) - base) * share
+        store_first(means, place, stop - place, base + step)
+
+
 @compiled
 def finish_move(
     moved: np.ndarray,
     weights: np.ndarray,
+    earlier: np.ndarray,
     centers: np.ndarray,
     to_float32: bool,
     unit: bool,
     tolerance: float,
-) -> tuple[int, bool]:
-    """Turn means into centres in place, as `ArrayBackend.move` does. Returns n_empty and settled."""
+) -> tuple[int, int]:
+    """Turn means into centres and add up weights, in place, as `ArrayBackend.blend` does.
+
+    Returns n_empty, and the shift in ticks.
+    """
     n_clusters, n_features = moved.shape
     n_empty = ticks = 0
     for cluster in range(n_clusters):
         first, stop = cluster * n_features, (cluster + 1) * n_features
         can_move, scale = peek(weights, cluster) > 0, 1.0
         n_empty += not can_move
-        if unit:
+        if can_move and earlier[cluster]:
+            _blend(moved, centers, cluster, weights[cluster], earlier[cluster])
+        weights[cluster] += earlier[cluster]
+        if unit and can_move:
             partial = splat(0.0, LANES)
             for place in range(first, stop, LANES):
                 mean = load_first(moved, place, stop - place, LANES)
                 partial += mean * mean
             squared = add_lanes(partial)
-            can_move, scale = can_move and squared >= SMALLEST_SQUARED_LENGTH, 1 / math.sqrt(squared)
+            weights[cluster] *= math.sqrt(squared)
+            can_move, scale = squared >= SMALLEST_SQUARED_LENGTH, 1 / math.sqrt(squared)
         partial = splat(0.0, LANES)
         for place in range(first, stop, LANES):
             old = load_first(centers, place, stop - place, LANES)
@@ -207,4 +235,4 @@ def finish_move(
             store_first(moved, place, stop - place, new)
             partial += (new - old) * (new - old)
         ticks += math.ceil(min(add_lanes(partial), 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
-    return n_empty, ticks <= TICKS_PER_TOLERANCE
+    return n_empty, ticks
