@@ -1,0 +1,47 @@
+"""The CUDA backend: the array code on CuPy, and Triton kernels under it. Both load on first use."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from functools import cache
+
+from gpukm.backend.array import ArrayBackend
+from gpukm.backend.cuda.arrays import CupyBackend
+from gpukm.backend.cuda.discovery import import_cupy, probe, triton_fault
+from gpukm.backend.cuda.interop import borrow
+from gpukm.backend.devices import kernel_policy
+
+__all__ = ["borrow", "device_count", "open_cuda"]
+
+_opening = threading.Lock()
+
+
+@cache
+def device_count() -> int:
+    """How many GPUs can be used. Warns once if there is one that cannot."""
+    found = probe()
+    if found.fault and found.has_gpu:
+        warnings.warn(f"gpukm cannot use this machine's GPU: {found.fault}", RuntimeWarning, stacklevel=2)
+    return found.n_devices
+
+
+def open_cuda(index: int | None) -> ArrayBackend:
+    """The backend of a GPU, or of the current one."""
+    cupy, n_devices = import_cupy(), probe().n_devices
+    index = cupy.cuda.Device().id if index is None else index
+    if index >= n_devices:
+        raise RuntimeError(f"There is no cuda:{index}: CUDA sees {n_devices} GPU(s), numbered from 0.")
+    with _opening:
+        return _backend(index, kernel_policy() != "off")
+
+
+@cache
+def _backend(index: int, tuned: bool) -> CupyBackend:
+    if tuned:
+        if not (fault := triton_fault()):
+            from gpukm.backend.cuda.tuned import TritonBackend
+
+            return TritonBackend(import_cupy(), index)
+        warnings.warn(f"gpukm uses slower CuPy array code: {fault}", RuntimeWarning, stacklevel=2)
+    return CupyBackend(import_cupy(), index)

@@ -1,0 +1,86 @@
+"""The array code on one GPU: what CuPy needs that NumPy does not."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager
+from types import ModuleType
+
+import numpy as np
+
+from gpukm.backend.array import ArrayBackend
+from gpukm.backend.cuda.upload import SLOTS, Uploader
+from gpukm.backend.types import Array
+
+MOST_BATCH_ELEMENTS = 1 << 23
+# Leaves room for fragmentation, cuBLAS and compiled kernels.
+USABLE_SHARE = 0.9
+
+SMALLEST_NORMAL = 2.0**-126
+SUBNORMAL_STEP = 2.0**-149
+
+
+class CupyBackend(ArrayBackend):
+    is_host = False
+
+    def __init__(self, cupy: ModuleType, index: int) -> None:
+        self.xp, self.index, self.name = cupy, index, f"cuda:{index}"
+        self.float32_is_exact = all(
+            os.environ.get(name, "0") == "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
+        )
+        with self.activate():
+            # Batches this large hide the cost of a launch, and take at most 4% of the card.
+            self.batch_elements = min(cupy.cuda.Device().mem_info[1] >> 11, MOST_BATCH_ELEMENTS)
+            self._uploader = Uploader(cupy, 4 * self.batch_elements)
+
+    def activate(self) -> AbstractContextManager[object]:
+        return self.xp.cuda.Device(self.index)
+
+    def free_bytes(self) -> int:
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.Device().mem_info[0] + pool.free_bytes()
+        if pool.get_limit():
+            free = min(free, pool.get_limit() - pool.used_bytes())
+        return int(USABLE_SHARE * free)
+
+    def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
+        return super().workspace_bytes(n_clusters, n_features) + SLOTS * self._uploader.slot_bytes
+
+    def release_memory(self) -> None:
+        self.xp.get_default_memory_pool().free_all_blocks()
+
+    def holds(self, array: object) -> bool:
+        return isinstance(array, self.xp.ndarray) and array.device.id == self.index
+
+    def to_device(self, array: Array) -> Array:
+        if self.holds(array):
+            return self.xp.ascontiguousarray(array)
+        slot_bytes = self._uploader.slot_bytes
+        # CuPy stages an array in pinned memory of its whole size, and keeps that memory.
+        if array.nbytes > slot_bytes // 8 and array.nbytes // len(array) <= slot_bytes:
+            return self._uploader.upload(array)
+        return self.xp.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def load(self, values: Array) -> Array:
+        return self.to_device(values)
+
+    def convert(self, values: Array, dtype: type | np.dtype) -> Array:
+        """CuPy's casts flush float32 subnormals to zero, so those go by way of their bits."""
+        xp = self.xp
+        if values.dtype == dtype:
+            return values
+        if values.dtype.name == "bfloat16":
+            return self.convert((values.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
+        cast = values.astype(dtype)
+        if (values.dtype, dtype) == (np.float32, np.float64):
+            steps = values.view(np.int32) & 0x7FFFFFFF
+            return xp.where(steps < 1 << 23, xp.copysign(steps * SUBNORMAL_STEP, cast), cast)
+        if (values.dtype, dtype) == (np.float64, np.float32):
+            sizes = xp.minimum(xp.abs(values), SMALLEST_NORMAL)
+            bits = cast.view(np.int32)
+            tiny = xp.rint(sizes / SUBNORMAL_STEP).astype(np.int32) | (bits & -(1 << 31))
+            return xp.where(sizes < SMALLEST_NORMAL, tiny, bits).view(np.float32)
+        return cast

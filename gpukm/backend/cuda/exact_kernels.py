@@ -1,0 +1,110 @@
+"""Kernels that read rows as float64, and measure them in the order that `backend.exact` fixes.
+
+In all kernels D is the number of features, and `source` is the pair (values, scales) of a block.
+"""
+
+from __future__ import annotations
+
+import triton.language as tl
+
+from gpukm.backend import exact
+from gpukm.backend.cuda.launch import Value, jit
+
+INFINITY = tl.constexpr(float("inf"))
+LANES = tl.constexpr(exact.LANES)
+MAGNITUDE_BITS = tl.constexpr(2**63 - 1)
+
+
+@jit
+def own_indices(SIZE: tl.constexpr) -> Value:
+    return tl.program_id(0).to(tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@jit
+def read(
+    source: Value, rows: Value, columns: Value, mask: Value, D: tl.constexpr, dtype: tl.constexpr
+) -> Value:
+    """The numbers that a block stands for, or 0 where masked. Scaled rows need float64."""
+    stored = tl.load(source[0] + rows.to(tl.int64) * D + columns, mask, 0)
+    if stored.dtype == tl.bfloat16:
+        # Cards before Ampere cannot convert it.
+        stored = (stored.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    numbers = stored.to(dtype)
+    if source[1] is not None:
+        numbers *= tl.load(source[1] + rows)
+    return numbers
+
+
+@jit
+def sum_of_lanes(lanes: Value) -> Value:
+    """Add the columns of an (n, 8) tile from left to right."""
+    even, odd = tl.split(tl.reshape(lanes, (lanes.shape[0], 2, 2, 2)))
+    lanes_04, lanes_26 = tl.split(even)
+    lanes_15, lanes_37 = tl.split(odd)
+    lane_0, lane_4 = tl.split(lanes_04)
+    lane_1, lane_5 = tl.split(lanes_15)
+    lane_2, lane_6 = tl.split(lanes_26)
+    lane_3, lane_7 = tl.split(lanes_37)
+    return lane_0 + lane_1 + lane_2 + lane_3 + lane_4 + lane_5 + lane_6 + lane_7
+
+
+@jit
+def exact_distances(
+    source: Value, rows: Value, centers: Value, labels: Value, wanted: Value, D: tl.constexpr
+) -> Value:
+    """Squared distances between paired rows and centres, or infinity where not wanted."""
+    lanes = tl.zeros((rows.shape[0], LANES), tl.float64)
+    for start in range(0, D, LANES):
+        columns = start + tl.arange(0, LANES)[None, :]
+        mask = wanted[:, None] & (columns < D)
+        row = read(source, rows[:, None], columns, mask, D, tl.float64)
+        difference = row - tl.load(centers + labels[:, None].to(tl.int64) * D + columns, mask, 0.0)
+        lanes += difference * difference
+    return tl.where(wanted, sum_of_lanes(lanes), INFINITY)
+
+
+@jit
+def distances(
+    values: Value,
+    scales: Value,
+    centers: Value,
+    labels: Value,
+    rows: Value,  # or None for every row in turn
+    result: Value,
+    n_pairs: Value,
+    D: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> None:
+    pairs = own_indices(SIZE)
+    live = pairs < n_pairs
+    own_rows = tl.where(live, pairs, 0) if rows is None else tl.load(rows + pairs, live, 0)
+    squared = exact_distances((values, scales), own_rows, centers, tl.load(labels + pairs, live, 0), live, D)
+    tl.store(result + pairs, squared, live)
+
+
+@jit
+def extent(
+    values: Value,
+    scales: Value,
+    found: Value,
+    n_rows: Value,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    """Raise found[0] to the bits of the largest magnitude, and found[1] to 2**63 less those of the least.
+
+    Magnitudes are ordered as their bits are, with NaN above infinity. A zero raises neither.
+    """
+    largest = tl.zeros((ROWS, WIDTH), tl.int64)
+    smallest = tl.zeros((ROWS, WIDTH), tl.int64)
+    for first in range(tl.program_id(0) * ROWS, n_rows, tl.num_programs(0) * ROWS):
+        rows = tl.minimum(first + tl.arange(0, ROWS), n_rows - 1)[:, None]
+        for start in range(0, D, WIDTH):
+            columns = start + tl.arange(0, WIDTH)[None, :]
+            numbers = read((values, scales), rows, columns, columns < D, D, tl.float64)
+            bits = numbers.to(tl.int64, bitcast=True) & MAGNITUDE_BITS
+            largest = tl.maximum(largest, bits)
+            smallest = tl.maximum(smallest, -bits & MAGNITUDE_BITS)
+    tl.atomic_max(found, tl.max(largest), sem="relaxed")
+    tl.atomic_max(found + 1, tl.max(smallest), sem="relaxed")

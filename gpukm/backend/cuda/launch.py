@@ -1,0 +1,130 @@
+"""Compiles kernels with Triton, and launches them with CuPy.
+
+Triton's own launcher needs a C compiler, and takes its device and stream from torch. Loading the cubin
+with CuPy needs neither, and puts kernels on the same stream as the array code.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
+
+# A pointer, scalar, tile or tuple of them inside a kernel.
+Value: TypeAlias = Any
+
+WARP_SIZE = 32
+# Triton appends two scratch pointers to every kernel's parameters. These kernels use neither.
+SCRATCH_POINTERS = (None, None)
+
+SCALAR_TYPES: dict[type, tuple[str, type]] = {
+    int: ("i32", np.int32),
+    float: ("fp64", np.float64),
+    np.float32: ("fp32", np.float32),
+}
+
+
+class _AnnotatedFunction(JITFunction):
+    def parse(self) -> ast.AST:
+        """Triton evaluates annotations, and refuses all that are not its own."""
+        tree = super().parse()
+        for node in ast.walk(tree):
+            for field in ("annotation", "returns"):
+                hint = getattr(node, field, None)
+                if hint and ast.unparse(hint) != "tl.constexpr":
+                    setattr(node, field, ast.copy_location(ast.Constant(None), hint))
+        return tree
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """`triton.jit` for a function with type annotations."""
+    return _AnnotatedFunction(function)
+
+
+class KernelFault(RuntimeError):
+    """A kernel did not compile, did not load, or gave a wrong result on a sample."""
+
+
+class Variant(NamedTuple):
+    """All that decides a kernel's machine code. Row and centre counts are no part of it."""
+
+    kernel: Any
+    # For each leading argument: None, a scalar's type, or an array's dtype and whether it is aligned.
+    kinds: tuple[Any, ...]
+    constants: tuple[tuple[str, Any], ...]
+    warps: int
+    stages: int
+
+    @property
+    def signature(self) -> dict[str, str]:
+        types = dict.fromkeys(self.kernel.arg_names, "constexpr")
+        for name, kind in zip(self.kernel.arg_names, self.kinds, strict=False):
+            if isinstance(kind, tuple):
+                letters = "bf" if kind[0].name == "bfloat16" else kind[0].kind.replace("f", "fp")
+                types[name] = f"*{letters}{8 * kind[0].itemsize}"
+            elif kind is not None:
+                types[name] = SCALAR_TYPES[kind][0]
+        return types
+
+    def compile(self, capability: int) -> Any:
+        absent = {self.kernel.arg_names[at]: None for at, kind in enumerate(self.kinds) if kind is None}
+        aligned = [at for at, kind in enumerate(self.kinds) if isinstance(kind, tuple) and kind[1]]
+        hints = {(at,): [["tt.divisibility", 16]] for at in aligned}
+        source = ASTSource(self.kernel, self.signature, absent | dict(self.constants), hints)
+        # Fusion would change the exact arithmetic. The screens ask for `tl.fma` where they want it.
+        options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
+        return triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
+
+
+class Launcher:
+    """Runs kernels on the current stream of one GPU, which the caller has made current."""
+
+    def __init__(self, xp: ModuleType, capability: int) -> None:
+        self.xp, self.capability = xp, capability
+        self._loaded: dict[tuple[Any, ...], Callable[[int, list[Any]], None]] = {}
+
+    def __call__(
+        self, kernel: Any, programs: int, *args: Any, warps: int = 4, stages: int = 1, **constants: Any
+    ) -> None:
+        """`args` are C-ordered arrays, scalars or None, and `constants` the parameters after them."""
+        kinds: list[Any] = []
+        passed = []
+        for arg in args:
+            if arg is None:
+                kinds.append(None)
+            elif type(arg) in SCALAR_TYPES:
+                kinds.append(type(arg))
+                passed.append(SCALAR_TYPES[type(arg)][1](arg))
+            else:
+                # Vectors are sliced at any row, so only tables are promised to be aligned.
+                is_aligned = arg.ndim > 1 and (arg.data.ptr | arg.shape[-1] * arg.itemsize) % 16 == 0
+                kinds.append((arg.dtype, is_aligned))
+                passed.append(arg.data)
+        variant = Variant(kernel, tuple(kinds), tuple(constants.items()), warps, stages)
+        key = kernel.fn, *variant[1:]  # hashing the kernel itself would hash its source
+        if key not in self._loaded:
+            try:
+                self._loaded[key] = self.load(variant)
+            except MemoryError:
+                raise
+            except Exception as error:  # from the compiler, the assembler, the cache folder or the driver
+                raise KernelFault(f"{kernel.__name__} did not build ({error!r})") from error
+        if programs:
+            self._loaded[key](programs, passed)
+
+    def load(self, variant: Variant) -> Callable[[int, list[Any]], None]:
+        compiled = variant.compile(self.capability)
+        (cubin,) = (str(path) for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+        function = self.xp.RawModule(path=cubin).get_function(compiled.metadata.name)
+        threads, shared = compiled.metadata.num_warps * WARP_SIZE, compiled.metadata.shared
+        function.max_dynamic_shared_size_bytes = shared
+        return lambda programs, args: function(
+            (programs,), (threads,), (*args, *SCRATCH_POINTERS), shared_mem=shared
+        )

@@ -1,0 +1,202 @@
+"""Kernels for the exact sums of `backend.limbs`, and for the centres that follow from them."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+import triton.language as tl
+
+from gpukm.backend import exact, limbs
+from gpukm.backend.cuda.exact_kernels import LANES, own_indices, read, sum_of_lanes
+from gpukm.backend.cuda.launch import Value, jit
+
+carry_limb = jit(limbs.carry_limb)
+product_error = jit(exact.product_error)
+sum_error = jit(exact.sum_error)
+# `limbs.quotient` calls `product_error`, and has to find the compiled one under that name.
+quotient = jit(FunctionType(limbs.quotient.__code__, globals()))
+
+# A float64 reaches into at most this many limbs, counted from 2**-1074.
+ALL_LIMBS = 66
+SMALLEST_SQUARED_LENGTH = tl.constexpr(exact.SMALLEST_SQUARED_LENGTH)
+TICKS_PER_TOLERANCE = tl.constexpr(exact.TICKS_PER_TOLERANCE)
+
+
+@jit
+def _digits(numbers: Value) -> Value:
+    """The lowest limb of each float64, and its signed digits in that limb and the two above.
+
+    Integer steps stand in for `limbs.pieces`, as most cards are slow at float64. The totals are the same.
+    """
+    bits = numbers.to(tl.int64, bitcast=True)
+    exponent = (bits >> 52).to(tl.int32) & 2047
+    significand = (bits & (2**52 - 1)) | ((exponent > 0).to(tl.int64) << 52)
+    position = tl.maximum(exponent - 1, 0)
+    shift = (position & 31).to(tl.int64)
+    low, carry = carry_limb((significand & (2**32 - 1)) << shift)
+    middle, high = carry_limb(carry + ((significand >> 32) << shift))
+    is_negative = bits < 0
+    return position >> 5, (
+        tl.where(is_negative, -low, low),
+        tl.where(is_negative, -middle, middle),
+        tl.where(is_negative, -high, high),
+    )
+
+
+@jit
+def _transfer(
+    terms: Value, arrivals: Value, departures: Value, was_counted: Value, grid: Value, D: tl.constexpr
+) -> None:
+    lowest, digits = _digits(terms)
+    for step in tl.static_range(3):
+        limb = lowest + step - grid[0]
+        # The range check only matters if someone changes the rows during a fit.
+        counts = (digits[step] != 0) & (limb >= 0) & (limb < grid[1])
+        tl.atomic_add(arrivals + limb * (D + 1), digits[step], counts, sem="relaxed")
+        tl.atomic_add(departures + limb * (D + 1), -digits[step], counts & was_counted, sem="relaxed")
+
+
+@jit
+def accumulate(
+    values: Value,
+    scales: Value,
+    weights: Value,
+    labels: Value,
+    counted: Value,
+    queue: Value,  # (n,) int32 scratch
+    sums: Value,  # (n_copies, k, n_limbs, D + 1)
+    n_rows: Value,
+    n_copies: Value,
+    k: Value,
+    first_limb: Value,
+    n_limbs: Value,
+    D: tl.constexpr,
+    SPAN: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    """List the rows of a span whose label changed, then move only those between the sums."""
+    span = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
+    new_labels = tl.load(labels + span, span < n_rows, 0)
+    changed = new_labels != tl.load(counted + span, span < n_rows, 0)
+    queue += tl.program_id(0) * SPAN
+    tl.store(queue + tl.cumsum(changed.to(tl.int32), 0) - 1, span, changed)
+    n_changed = tl.sum(changed.to(tl.int32))
+    tl.debug_barrier()
+    for first in range(0, n_changed, ROWS):
+        places = first + tl.arange(0, ROWS)[:, None]
+        rows = tl.load(queue + tl.minimum(places, n_changed - 1))
+        copy = (rows % n_copies).to(tl.int64) * k
+        old_labels = tl.load(counted + rows)
+        new_sums = sums + (copy + tl.load(labels + rows)) * n_limbs * (D + 1)
+        old_sums = sums + (copy + old_labels) * n_limbs * (D + 1)
+        for start in range(0, D + 1, WIDTH):
+            columns = start + tl.arange(0, WIDTH)[None, :]
+            live = places < n_changed
+            terms = read((values, scales), rows, columns, live & (columns < D), D, tl.float64)
+            terms = tl.where(live & (columns == D), 1.0, terms)
+            arrivals, departures, grid = new_sums + columns, old_sums + columns, (first_limb, n_limbs)
+            if weights is not None:
+                weight = tl.load(weights + rows)
+                products = weight * terms
+                _transfer(products, arrivals, departures, old_labels >= 0, grid, D)
+                terms = product_error(weight, terms, products)
+            _transfer(terms, arrivals, departures, old_labels >= 0, grid, D)
+    tl.debug_barrier()
+    tl.store(counted + span, new_labels, changed)
+
+
+@jit
+def total(values: Value, counts: Value, n_values: Value, SIZE: tl.constexpr) -> None:
+    """Add float64 values to `counts`, which has one entry for every limb."""
+    places = own_indices(SIZE)
+    numbers = tl.load(values + places, places < n_values, 0.0)
+    lowest, digits = _digits(numbers)
+    highest = tl.max(lowest)
+    for limb in range(tl.min(tl.where(numbers != 0, lowest, highest)), highest + 3):
+        upper_digits = tl.where(lowest + 1 == limb, digits[1], tl.where(lowest + 2 == limb, digits[2], 0))
+        tl.atomic_add(counts + limb, tl.sum(tl.where(lowest == limb, digits[0], upper_digits)), sem="relaxed")
+
+
+@jit
+def _joined(counts: Value, units: Value, n_limbs: Value, D: tl.constexpr) -> Value:
+    """Sums as two floats each, by the steps of `limbs.means`."""
+    high = tl.zeros(counts.shape, tl.float64)
+    low = tl.zeros(counts.shape, tl.float64)
+    carry = tl.zeros(counts.shape, tl.int64)
+    for limb in range(n_limbs + 1):
+        digit = carry
+        if limb < n_limbs:
+            digit, carry = carry_limb(tl.load(counts + limb * (D + 1)) + carry)
+        term = digit.to(tl.float64) * tl.load(units + limb)
+        rounded = high + term
+        low += sum_error(high, term, rounded)
+        high = rounded
+    return high, low
+
+
+@jit
+def means(
+    sums: Value,
+    units: Value,
+    result: Value,
+    weights: Value,
+    k: Value,
+    n_limbs: Value,
+    D: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> None:
+    places = own_indices(SIZE)
+    clusters, columns = places // D, places % D
+    own_sums = sums + tl.minimum(clusters, k - 1) * n_limbs * (D + 1)
+    high, low = _joined(own_sums + columns, units, n_limbs, D)
+    weight, weight_low = _joined(own_sums + D, units, n_limbs, D)
+    tl.store(
+        result + places, quotient(high, low, tl.where(weight > 0, weight, 1.0), weight_low), clusters < k
+    )
+    tl.store(weights + clusters, weight, (clusters < k) & (columns == 0))
+
+
+@jit
+def move(
+    targets: Value,  # (k, D) means
+    has_rows: Value,  # (k,) uint8
+    centers: Value,
+    moved: Value,
+    lengths: Value,  # (k,), written if `is_unit`
+    tally: Value,  # empty clusters, and ticks of shift
+    k: Value,
+    is_unit: Value,
+    is_single: Value,
+    tolerance: Value,
+    D: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> None:
+    """`ArrayBackend._moved` in one launch."""
+    clusters = own_indices(SIZE)
+    live = clusters < k
+    can_move = tl.load(has_rows + clusters, live, 0) != 0
+    tl.atomic_add(tally, tl.sum((live & ~can_move).to(tl.int64)), sem="relaxed")
+    columns = tl.arange(0, LANES)[None, :]
+    places = clusters[:, None] * D + columns
+    factors = tl.full((SIZE,), 1.0, tl.float64)
+    if is_unit:
+        lanes = tl.zeros((SIZE, LANES), tl.float64)
+        for start in range(0, D, LANES):
+            mean = tl.load(targets + places + start, live[:, None] & (columns + start < D), 0.0)
+            lanes += mean * mean
+        squared = sum_of_lanes(lanes)
+        tl.store(lengths + clusters, squared, live)
+        can_move &= squared >= tl.full((SIZE,), SMALLEST_SQUARED_LENGTH, tl.float64)
+        factors /= tl.sqrt(tl.where(can_move, squared, 1.0))
+    shifts = tl.zeros((SIZE, LANES), tl.float64)
+    for start in range(0, D, LANES):
+        mask = live[:, None] & (columns + start < D)
+        old = tl.load(centers + places + start, mask, 0.0)
+        new = tl.load(targets + places + start, mask, 0.0) * factors[:, None]
+        new = tl.where(is_single != 0, new.to(tl.float32).to(tl.float64), new)
+        new = tl.where(can_move[:, None], new, old)
+        tl.store(moved + places + start, new, mask)
+        shifts += (new - old) * (new - old)
+    ticks = tl.ceil(tl.minimum(sum_of_lanes(shifts), 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
+    tl.atomic_add(tally + 1, tl.sum(ticks.to(tl.int64)), sem="relaxed")
