@@ -11,6 +11,7 @@ from tests.trial import assert_answers
 
 WIDTHS = [2, 16, 64, pytest.param(384, marks=pytest.mark.heavy)]
 DTYPES = [np.float32, np.float64]
+STEPS = {"int8": 1 / 127, "float16": 2.0**-11, "float32": 2.0**-24}
 
 
 def assert_exact_labels(X, centers, device):
@@ -31,26 +32,58 @@ def test_gaps_of_every_size(device, width, dtype):
     assert_exact_labels(((own + rival) / 2 + gaps * (own - rival)).astype(dtype), centers, device)
 
 
-@pytest.mark.parametrize("step", [1 / 127, 2.0**-11, 2.0**-24], ids=["int8", "float16", "float32"])
-@pytest.mark.parametrize("width", WIDTHS[1:])
-def test_rounding_errors_that_all_point_one_way(device, width, step):
-    """Random errors mostly cancel, and would pass under a bound that is several times too small."""
-    rng = np.random.default_rng(width)
-    axis = rng.choice([-1.0, 1.0], width)
-    # Far centres with one coordinate each keep the median of all centres at the origin.
+def lossy_points(width, step, rng):
+    """Whole steps in pairs that cancel, the fractions that rounding loses, and centres that fix the frame.
+
+    Random errors mostly cancel, and would pass under a bound that is several times too small. These all
+    point one way.
+    """
+    whole = np.rint(rng.uniform(0.55, 0.9, (120, width // 2)) / step)
+    whole[:, 0] = 1 / step  # the largest value sets the step of an int8 screen
+    fractions = 0.49 * (np.arange(width) > 1)
+    # With one coordinate each, these keep the median of all centres at the origin.
     far = np.eye(width)[np.arange(68) % width] * np.linspace(4, 5, 68)[:, None] * np.sqrt(width)
-    centers = np.concatenate([[axis, -axis], far])
-    half = np.rint(rng.uniform(0.55, 0.9, (120, width // 2)) / step)
-    half[:, 0] = np.floor(0.9999 / step + 0.5) if step > 1e-3 else half[:, 0]
-    whole_steps = np.concatenate([half, -half], axis=1)
-    # Rounding puts each row on the side of -axis, though the lost fractions put it on that of axis.
-    whole_steps[:, 1:] -= np.arange(1, width) <= rng.integers(1, 0.42 * width, (120, 1))
-    fractions = np.full(width, 0.49)
-    fractions[[0, width // 2]] = 0
-    X = (whole_steps + fractions) * step * axis
-    assert not judge.labels(X, centers).any()
-    assert judge.labels(whole_steps * step * axis, centers).all()
+    return np.stack([whole, -whole], axis=2).reshape(-1, width), fractions, far
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+@pytest.mark.parametrize("width", WIDTHS[1:])
+def test_rows_that_round_to_the_wrong_side(device, width, step):
+    rng = np.random.default_rng(width)
+    whole, fractions, far = lossy_points(width, step, rng)
+    whole[:, 2:] -= np.arange(width - 2) < rng.integers(1, fractions.sum(), (120, 1))
+    X, centers = (whole + fractions) * step, np.vstack([np.ones(width), -np.ones(width), far])
+    assert (judge.labels(X, centers) == 0).all() and (judge.labels(whole * step, centers) == 1).all()
     assert_exact_labels(np.concatenate([X, -X]), centers, device)
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+@pytest.mark.parametrize("width", WIDTHS[1:])
+def test_a_centre_that_rounds_to_behind_its_rival(device, width, step):
+    whole, fractions, far = lossy_points(width, step, np.random.default_rng(width))
+    lead = (np.arange(width) > 1) & (np.arange(width) < 2 * (fractions.sum() // 2) + 2)
+    X = np.linspace(0.5, 1, 100)[:, None].repeat(width, axis=1)
+    centers, rounded = (
+        np.vstack([(whole[0] + [lead, lost]) * step, far]) for lost in (fractions, 0 * fractions)
+    )
+    assert (judge.labels(X, centers) == 1).all() and (judge.labels(X, rounded) == 0).all()
+    assert_exact_labels(X, centers, device)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("spread", [2.0**-10, 2.0**-21])
+def test_tight_groups_away_from_the_origin(device, width, spread):
+    rng = np.random.default_rng(width)
+    X = rng.standard_normal((5, width))[np.arange(260) % 5] + spread * rng.standard_normal((260, width))
+    assert_exact_labels(X[60:], X[:60], device)
+
+
+@pytest.mark.parametrize("width", WIDTHS[:3])
+@pytest.mark.parametrize("size", [2e-8, 3e-23, 3e-162], ids=["float16", "float32", "float64"])
+def test_a_group_so_small_that_it_underflows(device, width, size):
+    rng = np.random.default_rng(width)
+    small, large = size * rng.standard_normal((204, width)), rng.standard_normal((20, width))
+    assert_exact_labels(np.vstack([small[4:], large]), np.vstack([small[:4], large, -large]), device)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

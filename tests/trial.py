@@ -31,7 +31,8 @@ def assert_answers(model, X, count):
     assert_array_equal(labels, order)
     assert_array_equal(distances, np.take_along_axis(expected, order, axis=1))
     limits = np.finfo(expected.dtype)
-    assert_allclose(transformed, expected, rtol=max(2 * limits.eps, 1e-9), atol=limits.smallest_normal)
+    underflow = max(float(limits.smallest_normal), 1e-155)  # below it, squares lose digits
+    assert_allclose(transformed, expected, rtol=max(2 * limits.eps, 1e-9), atol=underflow)
 
 
 def _assert_means(case, labels, centers):
