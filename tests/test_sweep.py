@@ -29,11 +29,19 @@ def test_scores_are_scikit_learns(cpu):
 
 @pytest.mark.usefixtures("array_code")
 class TestOnArrayCode:
-    def test_each_fit_is_the_one_kmeans_makes(self):
+    def test_on_small_data_each_fit_is_the_one_kmeans_makes(self):
         result = gpukm.sweep(X, [3, 8], n_init=2, random_state=4)
         for k in result.ks:
             model = gpukm.KMeans(k, n_init=2, random_state=4).fit(X)
             assert_array_equal(result.centers[k], model.cluster_centers_)
+
+    def test_on_large_data_every_fit_ends_on_all_rows(self):
+        rows = np.random.default_rng(0).normal(size=(60_000, 1))
+        rows[:3] = 1e4
+        result = gpukm.sweep(rows, [2, 3], tol=0, silhouette_rows=200, random_state=0)
+        for k, centers in result.centers.items():
+            assert centers.max() == 1e4
+            assert_allclose(centers, pd.DataFrame(rows).groupby(labels_for(result, k, rows)).mean())
 
     def test_the_data_is_opened_once(self, monkeypatch):
         surveyed, survey = [], Shard.survey
@@ -67,6 +75,9 @@ class TestOnArrayCode:
         result = gpukm.sweep(X, [4], metric="cosine", random_state=0)
         labels = labels_for(result, 4, metric="cosine")
         assert_allclose(result.silhouette, metrics.silhouette_score(X, labels, metric="cosine"))
+        assert_allclose(
+            result.inertia, metrics.pairwise.paired_cosine_distances(X, result.centers[4][labels]).sum()
+        )
 
     @pytest.mark.parametrize(
         "form", [pd.DataFrame, sparse.csr_array, lambda X: [X[:9], X[9:]], lambda X: X + 1e8]

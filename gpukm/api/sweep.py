@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpukm.algorithm import seeding
 from gpukm.algorithm.lloyd import Lloyd
-from gpukm.algorithm.search import best_of, fits
+from gpukm.algorithm.loop import converge
+from gpukm.algorithm.search import Recipe, best_of, fits
 from gpukm.api import parameters, scores
 from gpukm.api.functions import open_fittable
 from gpukm.api.kmeans import TYPICAL_PASSES, KMeans
@@ -76,7 +78,7 @@ def sweep(
 
     The silhouette is taken on one sample of about `silhouette_rows` rows: by default 10 for each cluster
     of the largest k, from 2,000 to 20,000. The other scores use all rows. The other parameters are those
-    of `KMeans`, and with an int `random_state` each fit is the one that `KMeans` would make.
+    of `KMeans`. On large data, the starts for every k are found and compared on one shared sample.
     """
     counts = _cluster_counts(ks)
     recipe = KMeans(n_init=n_init, max_iter=max_iter, tol=tol, refine=refine)._recipe()
@@ -91,12 +93,9 @@ def sweep(
         judge = _Judge(data, sample_size, parameters.random_generator(random_state))
         centers, table = {}, []
         progress.begin("fitting each k", len(counts))
-        for k in counts:
-            fit = best_of(
-                fits(data, recipe._replace(n_clusters=k), parameters.random_generator(random_state))
-            )
-            centers[k] = fit.centers.astype(data.dtype)
-            table.append((fit.inertia, *judge.score(fit.centers)))
+        for fitted in _fit_each(data, recipe, counts, random_state):
+            centers[len(fitted)] = fitted.astype(data.dtype)
+            table.append(judge.score(fitted))
             progress.advance()
         inertia, calinski_harabasz, davies_bouldin = np.array(table).T
         return Sweep(
@@ -112,6 +111,20 @@ def _cluster_counts(ks: Any) -> list[int]:
             "ks", f"from 1 to {MOST_FITS:,} numbers of clusters, such as range(2, 13)", ks
         )
     return sorted(set(map(parameters.cluster_count, counts)))
+
+
+def _fit_each(data: Dataset, recipe: Recipe, counts: list[int], random_state: Any) -> Iterator[np.ndarray]:
+    """Drawing a seeding sample takes several passes over all rows, so every k starts from the same one."""
+    size = seeding.sample_size(data.n_features, counts[-1], max(recipe.effort, 1))
+    trial = data
+    if data.survey.n_weighted_rows > size:
+        trial = seeding.seeding_sample(data, counts[-1], size, parameters.random_generator(random_state)).data
+    for k in counts:
+        fit = best_of(fits(trial, recipe._replace(n_clusters=k), parameters.random_generator(random_state)))
+        centers = fit.centers
+        if trial is not data:
+            centers, _ = converge(Lloyd(data, recipe.tol * data.variance), centers, recipe.max_iter)
+        yield data.to_host(centers)
 
 
 class _Judge:
@@ -135,8 +148,8 @@ class _Judge:
         )
         self.sample_labels: list[np.ndarray] = []
 
-    def score(self, centers: np.ndarray) -> tuple[float, float]:
-        """Calinski-Harabasz and Davies-Bouldin. The silhouette waits for `silhouettes`."""
+    def score(self, centers: np.ndarray) -> tuple[float, float, float]:
+        """Inertia, Calinski-Harabasz and Davies-Bouldin. The silhouette waits for `silhouettes`."""
         labels, costs = self.data.closest(centers)
         self.sample_labels.append(labels[self.sample_rows])
         labels, costs = labels[self.rows].astype(np.intp), costs[self.rows]
@@ -146,6 +159,7 @@ class _Judge:
         radii = np.bincount(labels, weights * np.sqrt(costs), len(centers))[is_used] / masses[is_used]
         within = float((weights * costs).sum())
         return (
+            within / 2 if self.data.unit else within,
             scores.calinski_harabasz(within, self.total_cost, self.n_rows, len(radii)),
             scores.davies_bouldin(centers[is_used], radii),
         )

@@ -59,7 +59,7 @@ def find_layout(path: Path, options: CsvOptions) -> Layout:
     skip = options.skip or 0
     with open_text(path, options.encoding) as text:
         lines = list(islice(text, skip, skip + HEAD_ROWS))
-    separator = options.separator or _choose_separator(lines)
+    separator = options.separator or _choose_separator(lines, options.decimal)
     rows = _split(lines, separator)
     if not any(map(any, rows)):
         raise ValueError("the file holds no rows")
@@ -85,17 +85,17 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _choose_separator(lines: list[str]) -> str:
+def _choose_separator(lines: list[str], decimal: str | None) -> str:
     """Take the separator that sets most numbers free. A comma loses a tie, as it may be a decimal mark."""
 
     def numbers(separator: str) -> int:
         return sum(looks_like_number(cell) for row in _split(lines[-20:], separator) for cell in row)
 
-    counts = {separator: numbers(separator) for separator in "\t;|,"}
-    if any(counts.values()):
-        return max(counts, key=counts.__getitem__)
     head = "".join(lines)
-    return next((separator for separator in "\t;, " if separator in head), ",")
+    present = [mark for mark in "\t;|," if mark in head and (mark != decimal or '"' in head)]
+    best = max(present, key=numbers, default=";")
+    # Spaces are in all text, so they come last.
+    return " " if not numbers(best) and not present and numbers(" ") else best
 
 
 def _choose_decimal(rows: list[list[str]]) -> str:
@@ -136,7 +136,8 @@ def _is_header(row: list[str], numeric: list[int], titled: bool, line: int) -> b
     if titled:
         raise ValueError(
             f"line {line} holds numbers, and the text above it does not name every column. Give the count "
-            "of lines above the table with --skip, and add --header if the table starts with names"
+            "of lines above the table with --skip, and add --header if the table starts with names. "
+            'For one column with decimal commas, add --decimal ","'
         )
     if numbers < len(cells) or _count_like_names(cells):
         raise ValueError(
