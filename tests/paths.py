@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
+from tests.cuda.paths import CUDA_PATHS
+
 
 @contextmanager
 def cpu_path(kernels):
@@ -13,4 +15,4 @@ def cpu_path(kernels):
 
 
 CPU_PATHS = {"numpy": partial(cpu_path, "off"), "numba": partial(cpu_path, "on")}
-PATHS = {**CPU_PATHS}
+PATHS = {**CPU_PATHS, **CUDA_PATHS}
