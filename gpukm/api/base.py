@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukm.algorithm.search import Init
 from gpukm.api import parameters
-from gpukm.api.inputs import Rows, read_centers, read_rows
+from gpukm.api.inputs import Rows, is_dask, read_centers, read_rows
 from gpukm.backend import devices
 from gpukm.backend.exact import squared_lengths, unit_scales
 from gpukm.backend.types import Array
@@ -29,11 +29,15 @@ class _Columns(BaseEstimator):
     """Holds a table's column names and count until the fit that reads it has succeeded."""
 
 
-def _header(X: Any, rows: Rows) -> Any:
+def _header(X: Any, n_features: int) -> Any:
     """What scikit-learn should read X's column names and count from."""
+    if is_dask(X):
+        from gpukm.api.dask_input import empty_table
+
+        return empty_table(X)
     if isinstance(X, list | tuple):
         X = X[0]
-    return X if hasattr(X, "columns") else np.empty((0, rows.shape[1]))
+    return X if hasattr(X, "columns") else np.empty((0, n_features))
 
 
 def start_from(centers: Any, n_clusters: int, data: Dataset) -> np.ndarray:
@@ -127,7 +131,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     @contextmanager
     def _fitting(self, X: Any, rows: Rows, sample_weight: Any, request: Request) -> Iterator[Dataset]:
         """Open the data for a fit, and record its columns only if the fit succeeds."""
-        header, columns = _header(X, rows), _Columns()
+        header, columns = _header(X, rows.shape[1]), _Columns()
         if hasattr(header, "columns"):
             validate_data(columns, header, skip_check_array=True)
         with closing(rows.open(sample_weight, request)) as data:
@@ -177,23 +181,24 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     # Using the centres
 
-    def _read_like_fit(self, X: Any) -> Rows:
+    def _read_like_fit(self, X: Any, lazily: bool = False) -> Rows:
         """Read X, and check that it has the columns that the model was fitted on."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if hasattr(X, "columns"):  # wrong names explain more than the faults that follow from them
-            validate_data(self, X, reset=False, skip_check_array=True)
-            return read_rows(X)
+        # Wrong names explain more than the faults that follow from them.
+        if hasattr(X, "columns") or is_dask(X):
+            validate_data(self, _header(X, 0), reset=False, skip_check_array=True)
+            return read_rows(X, lazily)
         rows = read_rows(X)
         if hasattr(self, "feature_names_in_") or rows.shape[1] != self.cluster_centers_.shape[1]:
-            validate_data(self, _header(X, rows), reset=False, skip_check_array=True)
+            validate_data(self, _header(X, rows.shape[1]), reset=False, skip_check_array=True)
         return rows
 
     def _query(self, X: Any, sample_weight: Any = None, n_passes: int = 1) -> tuple[Rows, Dataset, Array]:
-        rows = self._read_like_fit(X)
+        rows = self._read_like_fit(X, lazily=n_passes == 1)
         request = self._request(len(self.cluster_centers_), n_passes)
         request = request._replace(device=devices.present(request.device))
-        centers = np.array(self.cluster_centers_, np.float64, order="C")
+        centers = np.require(self.cluster_centers_, np.float64, "CAWE")
         return rows, rows.open(sample_weight, request), centers
 
     def _distance_dtype(self, data: Dataset) -> np.dtype:

@@ -16,10 +16,15 @@ from gpukm.data.placement import Request, place
 from gpukm.data.source import Source, on_host
 
 DLPACK_CUDA_TYPES = (2, 13)  # device memory and managed memory
+ALL_ZERO_WEIGHTS = "sample_weight is all zero; at least one row needs a non-zero weight."
 
 
 def _unchanged(result: Array) -> Array:
     return result
+
+
+def _place_here(rows: Rows, sample_weight: Any, request: Request) -> Dataset:
+    return place(rows.sources, read_weights(sample_weight, rows.shape[0]), request)
 
 
 class Rows(NamedTuple):
@@ -29,10 +34,11 @@ class Rows(NamedTuple):
     shape: tuple[int, int]
     # Hands a per-row result back in the library that X came from.
     give_back: Callable[[Array], Array] = _unchanged
+    placer: Callable[[Rows, Any, Request], Dataset] = _place_here
 
     def for_callable(self, X: Any) -> Any:
         """What a callable `init` is given: one table as an array, or else X as it came."""
-        is_one_table = len(self.sources) == 1 and self.give_back is _unchanged
+        is_one_table = len(self.sources) == 1 and self.give_back is _unchanged and not is_dask(X)
         return self.sources[0].array if is_one_table else X
 
     def sample_bytes(self, n_sampled: int) -> int:
@@ -41,7 +47,11 @@ class Rows(NamedTuple):
 
     def open(self, sample_weight: Any, request: Request) -> Dataset:
         """Place the rows on the requested devices."""
-        return place(self.sources, read_weights(sample_weight, self.shape[0]), request)
+        return self.placer(self, sample_weight, request)
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__") and hasattr(type(X), "npartitions")
 
 
 def _is_on_gpu(array: Any) -> bool:
@@ -93,7 +103,7 @@ def _read_sparse(X: Any, name: str) -> Any:
     return rows
 
 
-def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
+def read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
     give_back: Callable[[Array], Array] = _unchanged
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"Input {name} has masked values. Drop or fill them first.")
@@ -118,21 +128,31 @@ def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[A
     return X, give_back
 
 
-def read_rows(X: Any) -> Rows:
-    """Accept one table, or a list of tables that share their columns."""
+def read_rows(X: Any, lazily: bool = False) -> Rows:
+    """Accept one table, or a list of tables that share their columns.
+
+    If `lazily`, a Dask collection is not computed, and only gives results with an entry for each row.
+    """
+    if is_dask(X):
+        from gpukm.api.dask_input import read_dask, read_lazily
+
+        return read_lazily(X) if lazily else read_dask(X)
     is_sharded = isinstance(X, list | tuple) and len(X) > 0 and len(getattr(X[0], "shape", ())) == 2
     named = [(part, f"X[{index}]") for index, part in enumerate(X)] if is_sharded else [(X, "X")]
     sources = []
     for part, name in named:
-        array, give_back = _read_array(part, name, is_sharded)
+        array, give_back = read_array(part, name, is_sharded)
         sources.append(Source.whole(array, name))
-        if array.shape[1] != sources[0].array.shape[1]:
-            raise ValueError(
-                f"{name} has {array.shape[1]} columns, but X[0] has {sources[0].array.shape[1]}."
-            )
         if is_sharded and list(getattr(part, "columns", ())) != list(getattr(X[0], "columns", ())):
             raise ValueError(f"{name} does not have the column names of X[0], in the same order.")
+    return join_sources(sources, give_back)
+
+
+def join_sources(sources: list[Source], give_back: Callable[[Array], Array] = _unchanged) -> Rows:
     shape = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    for array, name, *_ in sources:
+        if array.shape[1] != shape[1]:
+            raise ValueError(f"{name} has {array.shape[1]} columns, but {sources[0].name} has {shape[1]}.")
     if not shape[0]:
         raise ValueError(f"Found array with 0 sample(s) (shape={shape}) while a minimum of 1 is required.")
     return Rows([source for source in sources if source.n_rows], shape, give_back)
@@ -144,19 +164,27 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     weights = np.asarray(to_numpy(sample_weight), dtype=np.float64, order="C")
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    check_weight_shape(weights.shape, n_rows)
+    if not check_weights(weights).any():
+        raise ValueError(ALL_ZERO_WEIGHTS)
+    return weights
+
+
+def check_weight_shape(shape: tuple[int, ...], n_rows: int) -> None:
+    if shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {shape}, but X has {n_rows} rows.")
+
+
+def check_weights(weights: np.ndarray, first_row: int = 0) -> np.ndarray:
     is_usable = (weights == 0) | ((weights >= SMALLEST_VALUE) & (weights <= LARGEST_VALUE))
     if not is_usable.all():
         row = int(is_usable.argmin())
         weight = weights[row]
         fault = "NaN" if np.isnan(weight) else f"negative ({weight:g})" if weight < 0 else f"{weight:g}"
         raise ValueError(
-            f"sample_weight is {fault} at row {row}. "
+            f"sample_weight is {fault} at row {first_row + row}. "
             f"Each weight must be 0, or from {SMALLEST_VALUE:g} to {LARGEST_VALUE:g}."
         )
-    if not weights.any():
-        raise ValueError("sample_weight is all zero; at least one row needs a non-zero weight.")
     return weights
 
 

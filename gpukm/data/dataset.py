@@ -129,9 +129,12 @@ class Dataset:
     def take(self, rows: np.ndarray) -> Array:
         """The stored values of these rows, in this order, on the host."""
         if (rows[1:] > rows[:-1]).all():
-            return stack_rows([part for part in self.ask("take", rows) if part is not None])
+            return self._take_ascending(rows)
         distinct, places = np.unique(rows, return_inverse=True)
-        return self.take(distinct)[places]
+        return self._take_ascending(distinct)[places]
+
+    def _take_ascending(self, rows: np.ndarray) -> Array:
+        return stack_rows([part for part in self.ask("take", rows) if part is not None])
 
     def points(self, values: Array) -> np.ndarray:
         """The float64 points that host values stand for: dense, and of length 1 under the cosine metric."""

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,6 +26,8 @@ Result = TypeVar("Result")
 # In rough processor cycles: less is not worth waking a thread for, and more would delay Ctrl-C.
 SMALLEST_TASK = 400_000
 LARGEST_TASK = 200_000_000
+
+_granted_cores = ContextVar("granted_cores", default=0)
 
 
 @cache
@@ -50,8 +54,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
+@contextmanager
+def granted(cores: int) -> Iterator[None]:
+    """Let this thread's kernels use the cores that a scheduler gave it, whatever OpenMP is limited to."""
+    token = _granted_cores.set(cores)
+    try:
+        yield
+    finally:
+        _granted_cores.reset(token)
+
+
 def allowed_cores() -> int:
     """The cores this process may use, capped by OMP_NUM_THREADS and by `threadpool_limits`."""
+    if cores := _granted_cores.get():
+        return min(_machine_cores(), cores)
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limits = [int(setting)] if setting.isdigit() and int(setting) else []
     if _openmp_runtimes():
