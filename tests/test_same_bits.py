@@ -53,6 +53,17 @@ def test_block_sizes(device, monkeypatch):
     assert fingerprints(device) == expected
 
 
+@pytest.mark.parametrize("private_sums_bytes", [0, 1 << 30], ids=["sums by column", "sums by row"])
+def test_many_threads_with_short_tasks(monkeypatch, private_sums_bytes):
+    expected = reference()
+    monkeypatch.setattr("gpukm.backend.cpu.threads.allowed_cores", lambda: 7)
+    monkeypatch.setattr("gpukm.backend.cpu.threads.SMALLEST_TASK", 3_000)
+    monkeypatch.setattr("gpukm.backend.cpu.threads.LARGEST_TASK", 100_000)
+    monkeypatch.setattr("gpukm.backend.cpu.backend.MOST_PRIVATE_SUMS_BYTES", private_sums_bytes)
+    with cpu_path("on") as device:
+        assert fingerprints(device) == expected
+
+
 def test_one_thread():
     assert fingerprints_of_fresh_process(OMP_NUM_THREADS="1") == reference()
 
