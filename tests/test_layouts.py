@@ -46,6 +46,13 @@ def test_fit_on_one_layout_and_predict_on_another(device, name, other):
         assert_array_equal(labels, np.array([0, 0, 1, 1], np.int32), strict=True)
 
 
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if name != "mixed-blocks"])
+def test_centres_in_each_layout(array_code, name):
+    centers = LAYOUTS[name][0]
+    assert KMeans(4, init=centers).fit(ROWS).cluster_centers_.tolist() == ROWS
+    assert KMeans.from_centers(centers).cluster_centers_.tolist() == ROWS
+
+
 def test_booleans_count_as_zero_and_one(device):
     model = KMeans(1, init=[[0, 0]], device=device).fit(np.array([[True, False], [True, True]]))
     assert model.cluster_centers_.tolist() == [[1, 0.5]]

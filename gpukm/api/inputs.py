@@ -79,8 +79,10 @@ def _from_torch(tensor: Any) -> np.ndarray:
     return tensor.detach().cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
 
 
-def to_numpy(array: Any) -> Any:
+def to_numpy(array: Any, name: str = "array") -> Any:
     """Bring a small array of any library to the host. Other values pass through."""
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise ValueError(f"Input {name} has masked values. Drop or fill them first.")
     if _is_on_gpu(array):
         from gpukm.backend import cuda
 
@@ -105,8 +107,6 @@ def _read_sparse(X: Any, name: str) -> Any:
 
 def read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
     give_back: Callable[[Array], Array] = _unchanged
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError(f"Input {name} has masked values. Drop or fill them first.")
     if _is_on_gpu(X):
         from gpukm.backend import cuda
 
@@ -114,13 +114,16 @@ def read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Ar
         if X.ndim != 2 or not X.shape[1] or not _is_number_type(X.dtype):
             raise ValueError(f"Expected {name} to be a 2D array of real numbers, got {X.dtype} {X.shape}.")
         return X, give_back
-    X = to_numpy(X)
+    X = to_numpy(X, name)
     is_sliceable = _is_table(X) and hasattr(X, "__getitem__") and not sparse.issparse(X)
     if is_sliceable and _is_number_type(getattr(X, "dtype", None)) and X.shape[1]:
         return X, give_back  # an array, or a file that reads like one
     if sparse.issparse(X):
         return _read_sparse(X, name), give_back
-    X = check_array(X, ensure_all_finite=False, ensure_min_samples=0 if may_be_empty else 1, input_name=name)
+    try:
+        X = check_array(X, ensure_all_finite=False, ensure_min_samples=int(not may_be_empty), input_name=name)
+    except np.exceptions.DTypePromotionError:
+        raise ValueError(f"Input {name} has columns of dates or times. Drop or convert them first.") from None
     if X.dtype == object:
         X = check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
     if not _is_number_type(X.dtype):
@@ -161,7 +164,7 @@ def join_sources(sources: list[Source], give_back: Callable[[Array], Array] = _u
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(to_numpy(sample_weight), dtype=np.float64, order="C")
+    weights = np.asarray(to_numpy(sample_weight, "sample_weight"), dtype=np.float64, order="C")
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     check_weight_shape(weights.shape, n_rows)
@@ -190,7 +193,9 @@ def check_weights(weights: np.ndarray, first_row: int = 0) -> np.ndarray:
 
 def read_centers(centers: Any, name: str) -> np.ndarray:
     """A checked copy of centres that a user gave."""
-    centers = to_numpy(centers)
+    centers = to_numpy(centers, name)
+    if isinstance(centers, np.ndarray) and centers.dtype.name == "bfloat16":  # check_array takes it for text
+        centers = centers.astype(np.float32)
     centers = centers.toarray() if sparse.issparse(centers) else centers
     centers = check_array(centers, copy=True, order="C", input_name=name)
     if float(np.abs(centers).max()) > LARGEST_VALUE:
