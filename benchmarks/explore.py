@@ -1,8 +1,12 @@
-"""Choosing k on a million rows beside scikit-learn's loop, and drawing ten million points."""
+"""Choosing k on a million rows beside scikit-learn's loop, drawing ten million, and the command line."""
 
 import argparse
 import io
+import subprocess
+import sys
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -13,13 +17,21 @@ from benchmarks.report import figure, print_header, print_row
 KS = range(2, 13)
 SILHOUETTE_ROWS = 2000
 GROUPS = 8
+COMMANDS = [
+    "--version",
+    "fit {0}/t.csv -k 8 --standardize --exclude id --model {0}/m.npz --labels {0}/out.csv",
+    "fit {0}/t.parquet -k 8 --standardize --exclude id --labels {0}/out.parquet",
+    "predict {0}/m.npz {0}/t.csv --labels {0}/out.csv",
+    "sweep {0}/t.csv -k 2:12 --standardize --exclude id",
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_libraries(parser, list(SWEEPS))
-    parser.add_argument("--parts", nargs="+", choices=["sweep", "plot"], default=["sweep", "plot"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rows", type=positive_int, default=1_000_000, help="for the sweep")
     parser.add_argument("--points", type=positive_int, default=10_000_000, help="for the picture")
+    parser.add_argument("--lines", type=positive_int, default=3_000_000, help="for the commands")
 
 
 @cache
@@ -94,7 +106,40 @@ def _time_pictures(args: argparse.Namespace) -> None:
         print_row(columns, k, figure(median_seconds([timed(draw) for _ in range(args.repeats)])))
 
 
+def _write_tables(folder: Path, lines: int) -> None:
+    import duckdb
+
+    database = duckdb.connect()
+    columns = dict(zip("abcd", _groups(lines, 4, GROUPS)[0].T.copy(), strict=True))
+    database.register("numbers", {"id": np.arange(lines)} | columns)
+    table = database.sql("SELECT *, 'shop ' || id % 99 AS shop FROM numbers")
+    table.write_csv(str(folder / "t.csv"))
+    table.write_parquet(str(folder / "t.parquet"))
+
+
+def _time_commands(args: argparse.Namespace) -> None:
+    print(
+        f"Whole processes on {args.lines:,} rows with an id, four numbers and a text, "
+        f"with a filled kernel cache, median of {args.repeats}:\n"
+    )
+    print_header("Command", "Seconds")
+    with TemporaryDirectory() as folder:
+        _write_tables(Path(folder), args.lines)
+
+        def call(command: str) -> None:
+            words = [word.format(folder) for word in command.split()]
+            subprocess.run([sys.executable, "-m", "gpukm", *words], check=True, stdout=subprocess.DEVNULL)
+
+        call(COMMANDS[1])
+        for command in COMMANDS:
+            seconds = median_seconds([timed(partial(call, command)) for _ in range(args.repeats)])
+            print_row(f"`gpukm {command.replace('{0}/', '')}`", figure(seconds))
+
+
+PARTS = {"sweep": _compare_sweeps, "plot": _time_pictures, "commands": _time_commands}
+
+
 def run(args: argparse.Namespace) -> None:
     for part in args.parts:
-        {"sweep": _compare_sweeps, "plot": _time_pictures}[part](args)
+        PARTS[part](args)
         print()

@@ -232,6 +232,17 @@ def test_the_demo_finds_its_hidden_centres(run):
     assert "s on cpu" in outcome.out and "Found 12 of the 12" in outcome.out
 
 
+def test_info_names_both_kinds_of_device(run):
+    assert {"cpu", "cuda"} <= {line.partition(":")[0] for line in run("info").out.splitlines()}
+
+
+def test_kept_columns_stay_beside_their_labels_in_a_long_file(run):
+    duckdb.sql("SELECT i AS id, i % 7 // 4 AS x FROM range(300000) AS t(i)").write_csv("long.csv")
+    gpukm.KMeans.from_centers([[0], [1]]).save("m.npz")
+    run("predict m.npz long.csv --columns x --keep id --labels out.csv")
+    assert_array_equal(pd.read_csv("out.csv"), pd.read_csv("long.csv"))
+
+
 def test_python_dash_m_is_the_command():
     environment = os.environ | {"PYTHONPATH": str(Path(gpukm.__file__).parents[1])}
     command = [sys.executable, "-m", "gpukm", "fit", "absent.npy", "-k", "2"]

@@ -94,7 +94,7 @@ def demo(args: Namespace) -> None:
         model = gpukm.KMeans(k, device=args.device, random_state=0).fit(X)
         print(f"{which}: {time.perf_counter() - start:.2f} s on {model.device_}")
     print(f"\n{_outcome(model)}")
-    report.print_clusters(model.labels_, model.cluster_centers_.round(2), [f"x{j}" for j in range(d)])
+    report.print_clusters(model.labels_, model.cluster_centers_.round(2) + 0.0, [f"x{j}" for j in range(d)])
     labels, distances = model.nearest(sources)
     print(
         f"\nFound {len(np.unique(labels))} of the {k} hidden centres, each to within {distances.max():.3f}."

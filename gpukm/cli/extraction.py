@@ -78,18 +78,17 @@ def _fetch(table: Table, positions: list[int], names: list[str]) -> tuple[dict[i
     """Return each column as floats, and the number of rows. Blank rows at the end do not count."""
     flat = [i for i in positions if not _VECTOR_TYPE.fullmatch(table.types[i])]
     selected = [f"{_as_number(table, f'c{i}', table.types[i])} AS n{i}" for i in flat]
-    fetched = table.select(", ".join([*selected, f"{table.is_blank()} AS blank"])).fetchnumpy()
-    blank = np.asarray(fetched["blank"])
+    *fetched, blank = map(np.asarray, table.select(", ".join([*selected, f"{table.is_blank()} AS blank"])))
     if blank.all():
         raise ValueError("the file holds no rows")
     n_rows = len(blank) - int(blank[::-1].argmin())
-    columns = {i: np.asarray(fetched[f"n{i}"])[:n_rows] for i in flat}
+    columns = {i: values[:n_rows] for i, values in zip(flat, fetched, strict=True)}
     return {i: columns[i] if i in columns else _fetch_vectors(table, i, names[i]) for i in positions}, n_rows
 
 
 def _fetch_vectors(table: Table, position: int, name: str) -> np.ndarray:
     cell = f"c{position}"
-    lengths = np.asarray(table.select(f"coalesce(len({cell}), 0) AS n").fetchnumpy()["n"])
+    lengths = np.asarray(table.select(f"coalesce(len({cell}), 0) AS n")[0])
     width = lengths.max()
     if odd := np.flatnonzero((lengths > 0) & (lengths < width))[:1].tolist():
         raise ValueError(
@@ -98,7 +97,7 @@ def _fetch_vectors(table: Table, position: int, name: str) -> np.ndarray:
         )
     element = table.types[position].partition("[")[0]
     query = f"unnest({cell})::{'FLOAT' if element == 'FLOAT' else 'DOUBLE'} AS n"
-    numbers = np.ma.filled(table.select(query).fetchnumpy()["n"], np.nan)
+    numbers = np.ma.filled(table.select(query)[0], np.nan)
     if lengths.all():
         return numbers.reshape(-1, width)
     vectors = np.full((len(lengths), max(width, 1)), np.nan, numbers.dtype)
@@ -113,8 +112,8 @@ def _reasons_to_leave_out(table: Table, columns: dict[int, np.ndarray]) -> dict[
         head = table.select(
             ", ".join(f"trim(c{i}::VARCHAR)" for i in doubtful),
             f"WHERE NOT ({table.is_blank()}) LIMIT {HEAD_ROWS}",
-        ).fetchall()
-        for i, cells in zip(doubtful, zip(*head, strict=True), strict=True):
+        )
+        for i, cells in zip(doubtful, (column.tolist() for column in head), strict=True):
             # Numbers in a form that cannot be read stay in, so that they are reported.
             unread = (
                 sum(looks_like_number(cell or "") for cell in cells)
@@ -153,7 +152,7 @@ def _handle_bad_rows(
     usable = np.isfinite(part.values).all(axis=1)
     row = int(usable.argmin())
     position = next(i for i, values in used.items() if not np.isfinite(values[row]).all())
-    (cell,) = table.select(f"trim(c{position}::VARCHAR)", f"LIMIT 1 OFFSET {row}").fetchall()[0]
+    (cell,) = table.select(f"trim(c{position}::VARCHAR)", f"LIMIT 1 OFFSET {row}")[0].tolist()
     problem = f"{cell[:40]!r} cannot be read as a finite number" if cell else "the cell is empty"
     first = f"column {names[position]!r}, row {row + 1:,}: {problem}"
     spelling = _spelling_advice(cell or "", table)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from gpukm.cli.layout import CsvOptions, find_layout, open_text
 
@@ -22,6 +23,8 @@ def connect() -> duckdb.DuckDBPyConnection:
     # DuckDB would otherwise download extensions, and spill into the working folder.
     database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     database.execute("SET enable_progress_bar = false")
+    # Its time grows with the square of the number of columns.
+    database.execute("SET disabled_optimizers = 'common_subexpressions'")
     return database
 
 
@@ -37,8 +40,10 @@ class Table:
     thousands: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    def select(self, what: str, tail: str = "", into: str = "") -> duckdb.DuckDBPyConnection:
-        return self.database.execute(f"{into} SELECT {what} FROM ({self.source}) {tail}", self.parameters)
+    def select(self, what: str, tail: str = "", into: str = "") -> list[np.ndarray]:
+        """Run a query on the table and return its columns. NULL comes back masked."""
+        query = f"{into} SELECT {what} FROM ({self.source}) {tail}"
+        return list(self.database.execute(query, self.parameters).fetchnumpy().values())
 
     def is_blank(self) -> str:
         """Return the SQL condition for a row that has separators and nothing else."""
@@ -51,11 +56,11 @@ class CsvTable(Table):
     encoding: str
     scratch: Path
 
-    def select(self, what: str, tail: str = "", into: str = "") -> duckdb.DuckDBPyConnection:
+    def select(self, what: str, tail: str = "", into: str = "") -> list[np.ndarray]:
         # DuckDB's lenient mode would avoid these two retries, but it drops the rows after an unclosed quote.
         for _ in range(2):
             try:
-                return self._run(what, tail, into)
+                return super().select(what, tail, into)
             except duckdb.Error as error:
                 if "quoted new lines" in str(error):
                     self.parameters["parallel"] = False
@@ -63,12 +68,7 @@ class CsvTable(Table):
                     self.use_plain_copy()
                 else:
                     raise
-        return self._run(what, tail, into)
-
-    def _run(self, what: str, tail: str, into: str) -> duckdb.DuckDBPyConnection:
-        # A result is streamed, so without a table an error could wait until the rows are fetched.
-        super().select(what, tail, into or "CREATE OR REPLACE TABLE result AS")
-        return self.database if into else self.database.execute("FROM result")
+        return super().select(what, tail, into)
 
     def is_blank(self) -> str:
         return f"coalesce({', '.join(f'c{i}' for i in range(len(self.names)))}) IS NULL"
@@ -90,7 +90,7 @@ def open_table(database: duckdb.DuckDBPyConnection, path: Path, options: CsvOpti
         raise ValueError("this is a workbook or an archive. Save the table as CSV, Parquet or .npy")
     try:
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
-            yield _parquet_table(database, path)
+            yield _parquet_table(database, path, options)
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 yield _csv_table(database, path, options, Path(scratch))
@@ -98,13 +98,15 @@ def open_table(database: duckdb.DuckDBPyConnection, path: Path, options: CsvOpti
         raise ValueError(_explain(error, options)) from error
 
 
-def _parquet_table(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
+def _parquet_table(database: duckdb.DuckDBPyConnection, path: Path, options: CsvOptions) -> Table:
     reader = "read_parquet($path, hive_partitioning = false)"
     parameters = {"path": _literal(path)}
     schema = database.execute(f"DESCRIBE FROM {reader}", parameters).fetchall()
     aliases = ", ".join(f"c{i}" for i in range(len(schema)))
     names, types = [column[0] for column in schema], [column[1] for column in schema]
-    return Table(database, f"FROM {reader} AS file({aliases})", parameters, names, types)
+    source = f"FROM {reader} AS file({aliases})"
+    decimal = options.decimal or ("," if options.thousands == "." else ".")
+    return Table(database, source, parameters, names, types, decimal=decimal, thousands=options.thousands)
 
 
 def _csv_table(database: duckdb.DuckDBPyConnection, path: Path, options: CsvOptions, scratch: Path) -> Table:
@@ -150,8 +152,8 @@ def _csv_table(database: duckdb.DuckDBPyConnection, path: Path, options: CsvOpti
 
 
 def _literal(path: Path) -> str:
-    """DuckDB takes a path for a pattern or a URL; make it name this one file."""
-    return glob.escape(str(path.absolute()))
+    """DuckDB takes a path for a pattern or a URL; make it name this one file, in any locale."""
+    return glob.escape(bytes(path.absolute()).decode())
 
 
 def _explain(error: Exception, options: CsvOptions) -> str:
