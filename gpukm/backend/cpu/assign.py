@@ -64,27 +64,21 @@ def _rank_leaders(count: int, n_chosen: int, work: Workspace) -> None:
 
 
 @inlined
-def _mark_candidates(unsure: int, threshold: Any, n_chosen: int, work: Workspace) -> tuple[int, int, Any]:
-    """List the centres that may win an unsure row, each with its set of rows.
-
-    Returns the list's length, the number of pairs in it, and each row's best score outside it.
-    """
-    n_marked, n_pairs, outside = 0, 0, splat(INFINITY, TILE)
+def _mark_candidates(unsure: int, threshold: Any, n_chosen: int, work: Workspace) -> tuple[int, int]:
+    """List the centres that may win an unsure row, each with its set of rows. Counts centres and pairs."""
+    n_marked = n_pairs = 0
     for slot in range(n_chosen):
-        scores = load(work.scores, slot * TILE, TILE)
-        is_beaten = scores > threshold
-        outside = where(is_beaten, minimum(scores, outside), outside)
-        marked = unsure & ~bits(is_beaten)
+        marked = unsure & ~bits(load(work.scores, slot * TILE, TILE) > threshold)
         store(work.marks, n_marked, marked)
         store(work.marked_centers, n_marked, peek(work.chosen, slot))
         n_marked += marked != 0
         n_pairs += count_bits(marked)
-    return n_marked, n_pairs, outside
+    return n_marked, n_pairs
 
 
 @inlined
 def _settle(
-    rows: Rows, order: np.ndarray, first: int, centers: np.ndarray, n_marked: int, kept: int, work: Workspace
+    rows: Rows, order: np.ndarray, first: int, centers: Rows, n_marked: int, kept: int, work: Workspace
 ) -> None:
     """Put each unsure row's `kept` nearest candidates in order. Centres ascend, so ties go to the lowest."""
     nearest, nearest_squared = work.nearest, work.nearest_squared
@@ -111,7 +105,7 @@ def _settle(
 @compiled
 def assign(
     rows: Rows,
-    centers: np.ndarray,
+    centers: Rows,
     panel: Panel,
     work: Workspace,
     labels: np.ndarray,
@@ -127,9 +121,9 @@ def assign(
 
     Returns the rows scored, the sum over them of the centres scored, and whether every row was in range.
     """
-    n_clusters, n_features = centers.shape
+    n_clusters, n_features = centers.n_rows, centers.n_features
     if has_bounds:
-        n_active = select_rows(labels, upper, lower, start, stop, panel, work)
+        n_active = select_rows(labels, upper, lower, start, stop, not skips_centers, panel, work)
     else:
         n_active = stop - start
         for place in range(n_active):
@@ -165,7 +159,7 @@ def assign(
         while True:
             if screen == BYTES:
                 quantise(panel.codes.shape[1], panel.slack, work)
-            best, leader, second = score(screen, n_chosen, panel, work)
+            best, leader, second = score(screen, n_chosen, rows, order, first + TILE, panel, work)
             store(work.leading_scores, 0, best)
             store(work.leaders, 0, leader)
             if count > 1:
@@ -179,8 +173,7 @@ def assign(
             if not unsure:
                 n_marked = 0
                 break
-            n_marked, n_pairs, outside = _mark_candidates(unsure, threshold, n_chosen, work)
-            second = where(second > threshold, second, outside)
+            n_marked, n_pairs = _mark_candidates(unsure, threshold, n_chosen, work)
             # Rough cycles. A finer screen would still leave `count` pairs of a row that is not sure.
             settling = (n_pairs - (count > 1) * count * n_live) * (24 + n_features // 2)
             if screen == DIFFERENCES or settling <= n_chosen * (2 * n_features + 8) + 1000:
@@ -188,7 +181,7 @@ def assign(
             screen += 1
             held_screen, held_until = screen, first + PATIENCE * TILE
 
-        clearance = floor(screen, second, panel.slack, work)
+        clearance = floor(screen, maximum(second, threshold), panel.slack, work)
         store(
             work.lanes,
             LOWER,
@@ -208,11 +201,18 @@ def assign(
             far = min(far * (1 - 2.0**-22) - TINY_DISTANCE, peek(work.lanes, LOWER + row), 2.0**120)
             store(work.lanes, LOWER + row, far)
 
-        for rank in range(count):
-            for row in range(n_live):
-                store(labels, peek(order, first + row) * count + rank, peek(work.leaders, rank * TILE + row))
-        if len(upper):
-            for row in range(n_live):
-                store(upper, peek(order, first + row), peek(work.lanes, UPPER + row))
-                store(lower, peek(order, first + row), peek(work.lanes, LOWER + row))
+        index = peek(order, first)
+        if count == 1 and not bits(load(order, first, TILE) != lane_numbers(TILE) + index):
+            store(labels, index, load(work.leaders, 0, TILE))
+            if len(upper):
+                store(upper, index, load(work.lanes, UPPER, TILE))
+                store(lower, index, load(work.lanes, LOWER, TILE))
+            continue
+        for row in range(n_live):
+            index = peek(order, first + row)
+            for rank in range(count):
+                store(labels, index * count + rank, peek(work.leaders, rank * TILE + row))
+            if len(upper):
+                store(upper, index, peek(work.lanes, UPPER + row))
+                store(lower, index, peek(work.lanes, LOWER + row))
     return n_active, n_scored, all_in_range

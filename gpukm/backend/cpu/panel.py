@@ -32,6 +32,7 @@ class Panel(NamedTuple):
 
     origin: np.ndarray  # float64, padded with zeros
     scale: float
+    fits_float32: bool  # the origin and scale are float32 values
     slack: float
     coordinates: np.ndarray  # (k + 1, d) float32
     columns: np.ndarray  # (d, k padded to whole tiles) float32, or empty if no centres are skipped
@@ -39,6 +40,14 @@ class Panel(NamedTuple):
     biases: np.ndarray  # int32: undoes the 128 that makes a row's bytes unsigned
     facts: np.ndarray  # (k + 1, 4) float32
     drifts: np.ndarray  # (k, 2) float32: how far the centre moved, and how far any other did
+
+
+@compiled
+def holds_float32(values: np.ndarray) -> bool:
+    is_exact = True
+    for value in values:
+        is_exact &= np.float32(value) == value
+    return is_exact
 
 
 def new_panel(n_clusters: int, frame: Frame) -> Panel:
@@ -49,6 +58,7 @@ def new_panel(n_clusters: int, frame: Frame) -> Panel:
     return Panel(
         origin,
         frame.scale,
+        2.0**-100 < frame.scale < 2.0**100 and holds_float32(origin),
         slack(n_features, FLOAT32_UNIT),
         np.empty((n_clusters + 1, n_features), np.float32),
         np.empty((0, 0), np.float32),

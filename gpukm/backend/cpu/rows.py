@@ -14,20 +14,22 @@ from gpukm.backend.cpu.vector import (
     INT32,
     INT64,
     Vector,
-    broadcast,
     call_llvm,
-    first_lanes,
+    convert,
     lane,
-    load_first,
+    lane_numbers,
     peek,
     primitive,
     splat,
+    where,
 )
 from gpukm.backend.exact import LANES
 from gpukm.backend.types import SIGNIFICAND_BITS, Block
 
 KINDS = list(SIGNIFICAND_BITS)
+FLOAT32, FLOAT64 = KINDS.index("float32"), KINDS.index("float64")
 WIDEST_READ = 16
+CACHE_LINE = 64
 NO_FLOATS = np.empty(0)
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
@@ -108,7 +110,7 @@ def locate(_: Any, rows: Any, index: Any) -> Any:
 
 @primitive
 def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
-    """A row's stored values from `column` on, then zeros. The caller applies the row's scale."""
+    """Stored values from `column` on, whether or not they still belong to the row, and not scaled."""
     count = lanes.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -116,7 +118,7 @@ def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
         cases = [builder.append_basic_block(kind) for kind in KINDS]
         done = builder.append_basic_block("decoded")
         # Plain branches for the usual types spare them an indirect jump.
-        for number in (KINDS.index("float32"), KINDS.index("float64")):
+        for number in (FLOAT32, FLOAT64):
             other = builder.append_basic_block("other")
             is_this = builder.icmp_signed("==", fields.kind, INT64(number))
             builder.cbranch(is_this, cases[number], other).set_weights([20, 1])
@@ -130,10 +132,21 @@ def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
             result.add_incoming(_decode(builder, kind, address, column, count), case)
             builder.branch(done)
         builder.position_at_end(done)
-        in_row = first_lanes(builder, builder.sub(fields.n_features, column), count)
-        return builder.select(in_row, result, broadcast(builder, ir.DoubleType()(0), count))
+        return result
 
     return Vector(types.float64, count)(rows, types.int64, types.intp, lanes), emit
+
+
+@primitive
+def read_float32(_: Any, address: Any, column: Any, lanes: Any) -> Any:
+    """As `read`, for rows known to be float32, and without widening them."""
+    vector = Vector(types.float32, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = builder.add(values[0], builder.mul(values[1], INT64(4)))
+        return builder.load(builder.inttoptr(place, context.get_value_type(vector).as_pointer()), align=1)
+
+    return vector(types.int64, types.intp, lanes), emit
 
 
 @primitive
@@ -143,6 +156,17 @@ def prefetch(_: Any, address: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
     return types.void(types.int64), emit
+
+
+@inlined
+def within(values: Any, n_left: int) -> Any:
+    """Zero the lanes that a read took from beyond its row."""
+    return where(lane_numbers(LANES) < n_left, values, 0)
+
+
+@inlined
+def is_plain_float32(rows: Rows) -> bool:
+    return rows.kind == FLOAT32 and not len(rows.scales)
 
 
 @inlined
@@ -160,12 +184,17 @@ def add_lanes(partial: Any) -> float:
 
 
 @inlined
-def exact_distance(rows: Rows, index: int, centers: np.ndarray, center: int) -> float:
-    """`exact.squared_lengths(row - centers[center])`."""
-    address, scale, n_features = locate(rows, index), row_scale(rows, index), rows.n_features
-    partial = splat(0.0, LANES)
-    for column in range(0, n_features, LANES):
-        target = load_first(centers, center * n_features + column, n_features - column, LANES)
-        difference = read(rows, address, column, LANES) * scale - target
-        partial += difference * difference
+def exact_distance(rows: Rows, index: int, centers: Rows, center: int) -> float:
+    """`exact.squared_lengths(rows[index] - centers[center])`."""
+    row, target, scale = locate(rows, index), locate(centers, center), row_scale(rows, index)
+    partial, n_features, done = splat(0.0, LANES), rows.n_features, 0
+    if is_plain_float32(rows) and centers.kind == FLOAT32:
+        done = n_features & -LANES
+        for column in range(0, done, LANES):
+            difference = convert(read_float32(row, column, LANES), np.float64)
+            difference -= convert(read_float32(target, column, LANES), np.float64)
+            partial += difference * difference
+    for column in range(done, n_features, LANES):
+        difference = read(rows, row, column, LANES) * scale - read(centers, target, column, LANES)
+        partial += within(difference * difference, n_features - column)
     return add_lanes(partial)

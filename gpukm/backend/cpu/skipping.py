@@ -9,6 +9,7 @@ from gpukm.backend.cpu.panel import LENGTH, N_FACTS, TILE, Panel
 from gpukm.backend.cpu.tile import INFINITY, ZERO, add_square, placement_error
 from gpukm.backend.cpu.vector import (
     bits,
+    count_bits,
     lane_numbers,
     least_lane,
     load,
@@ -38,11 +39,18 @@ def select_rows(
     lower: np.ndarray,
     start: int,
     stop: int,
+    favours_runs: bool,
     panel: Panel,
     work: Workspace,
 ) -> int:
-    """Loosen the bounds by the centres' drift, and list the rows whose bounds then overlap."""
-    n_active, fastest = 0, 0
+    """Loosen the bounds by the centres' drift, and list the rows whose bounds then overlap.
+
+    Consecutive rows are cheaper to score, so `favours_runs` takes all 64 of a run that mostly overlaps.
+    """
+    n_active = n_strays = fastest = 0
+    # What a row costs to list and write back by itself, against what it costs to score.
+    n_clusters, n_features = len(panel.drifts), panel.coordinates.shape[1]
+    whole_run = 64 - 64 * 400 // (400 + (n_clusters + 16) * (n_features + 4)) if favours_runs else 63
     for center in range(len(panel.drifts)):
         if peek(panel.drifts, 2 * center) > peek(panel.drifts, 2 * fastest):
             fastest = center
@@ -62,11 +70,17 @@ def select_rows(
         store_first(upper, first, count, near)
         store_first(lower, first, count, far)
         overlapping = bits(lane_numbers(64) < count) & ~bits(near < far)
+        if count == 64 and count_bits(overlapping) > min(whole_run, 63):
+            store(work.active, n_active, lane_numbers(64) + first)
+            n_active += 64
+            continue
         while overlapping:
-            store(work.active, n_active, first + lowest_bit(overlapping))
-            n_active += 1
+            store(work.keys, n_strays, first + lowest_bit(overlapping))
+            n_strays += 1
             overlapping &= overlapping - 1
-    return n_active
+    for place in range(n_strays):
+        store(work.active, n_active + place, peek(work.keys, place))
+    return n_active + n_strays
 
 
 @inlined

@@ -17,7 +17,17 @@ import numpy as np
 
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
-from gpukm.backend.cpu.rows import WIDEST_READ, Rows, locate, prefetch, read, row_scale
+from gpukm.backend.cpu.rows import (
+    CACHE_LINE,
+    WIDEST_READ,
+    Rows,
+    is_plain_float32,
+    locate,
+    prefetch,
+    read,
+    read_float32,
+    row_scale,
+)
 from gpukm.backend.cpu.vector import (
     byte_dot_add,
     convert,
@@ -49,27 +59,42 @@ BYTE_ROUNDER = 2.0**23 + 128
 def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspace) -> None:
     """Bring rows `order[first:]` into the frame, column by column, and measure them."""
     n_features, packed, staged = rows.n_features, work.packed, work.staged
+    # Where float32 holds the frame exactly, its subtraction rounds just as the general path does.
+    stays_float32 = is_plain_float32(rows) and panel.fits_float32
+    for row in range(TILE):
+        store(work.addresses, row, locate(rows, peek(order, first + row)))
     if n_features <= NARROW_READ:
         narrow_origin = load(panel.origin, 0, NARROW_READ)
         for row in range(TILE):
-            index = peek(order, first + row)
-            narrow = read(rows, locate(rows, index), 0, NARROW_READ) * row_scale(rows, index)
-            store(packed, row * NARROW_READ, convert((narrow - narrow_origin) * panel.scale, np.float32))
+            address = peek(work.addresses, row)
+            if stays_float32:
+                narrow = (
+                    read_float32(address, 0, NARROW_READ) - convert(narrow_origin, np.float32)
+                ) * panel.scale
+            else:
+                narrow_values = read(rows, address, 0, NARROW_READ) * row_scale(
+                    rows, peek(order, first + row)
+                )
+                narrow = convert((narrow_values - narrow_origin) * panel.scale, np.float32)
+            store(packed, row * NARROW_READ, narrow)
         for row in range(0, TILE, 16):
             transpose(packed, row * NARROW_READ, staged, row, TILE, NARROW_READ)
     else:
-        item_bytes = rows.row_bytes // n_features
-        for column in range(0, n_features, WIDEST_READ):
-            origin = load(panel.origin, column, WIDEST_READ)
-            for row in range(TILE):
-                index = peek(order, first + row)
-                values = read(rows, locate(rows, index), column, WIDEST_READ) * row_scale(rows, index)
-                store(packed, row * WIDEST_READ, convert((values - origin) * panel.scale, np.float32))
-                prefetch(
-                    rows.address + peek(order, first + TILE + row) * rows.row_bytes + column * item_bytes
-                )
-            for row in range(0, TILE, 16):
-                transpose(packed, row * WIDEST_READ, staged, column * TILE + row, TILE, WIDEST_READ)
+        for sixteen in range(0, TILE, 16):
+            for column in range(0, n_features, WIDEST_READ):
+                origin = load(panel.origin, column, WIDEST_READ)
+                if stays_float32:
+                    for row in range(16):
+                        wide = read_float32(peek(work.addresses, sixteen + row), column, WIDEST_READ)
+                        store(packed, row * WIDEST_READ, (wide - convert(origin, np.float32)) * panel.scale)
+                else:
+                    for row in range(16):
+                        values = read(rows, peek(work.addresses, sixteen + row), column, WIDEST_READ)
+                        values *= row_scale(rows, peek(order, first + sixteen + row))
+                        store(packed, row * WIDEST_READ, convert((values - origin) * panel.scale, np.float32))
+                transpose(packed, 0, staged, column * TILE + sixteen, TILE, WIDEST_READ)
+        for column in range(n_features, n_features + -n_features % 4):  # bytes are packed in fours
+            store(staged, column * TILE, splat(ZERO, TILE))
     squared = largest = splat(ZERO, TILE)
     for column in range(n_features):
         coordinate = load(staged, column * TILE, TILE)
@@ -77,6 +102,15 @@ def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspa
         largest = maximum(largest, magnitude(coordinate))
     store(work.lanes, SQUARED, squared)
     store(work.lanes, LARGEST, largest)
+
+
+@inlined
+def fetch_rows(rows: Rows, order: np.ndarray, first: int, start: int, stop: int) -> None:
+    """Start loading rows `order[first + start : first + stop]` into the cache."""
+    for row in range(start, min(stop, TILE)):
+        address = rows.address + peek(order, first + row) * rows.row_bytes
+        for line in range(address & -CACHE_LINE, address + rows.row_bytes, CACHE_LINE):
+            prefetch(line)
 
 
 @inlined
@@ -123,11 +157,20 @@ def _rank(
 
 
 @inlined
-def score(screen: int, n_chosen: int, panel: Panel, work: Workspace) -> tuple[Any, Any, Any]:
-    """Fill `work.scores` for `work.chosen`. Returns what `_rank` keeps."""
+def score(
+    screen: int, n_chosen: int, rows: Rows, order: np.ndarray, upcoming: int, panel: Panel, work: Workspace
+) -> tuple[Any, Any, Any]:
+    """Fill `work.scores` for `work.chosen`. Returns what `_rank` keeps.
+
+    Meanwhile the next tile, `order[upcoming:]`, is fetched a few rows at a time.
+    """
+    rows_per_group = (TILE * GROUP + n_chosen - 1) // n_chosen if rows.n_features > NARROW_READ else 0
+    fetched = 0
     top = splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
     chosen, centers, n_features = work.chosen, panel.coordinates, panel.coordinates.shape[1]
     for slot in range(0, n_chosen, GROUP):
+        fetch_rows(rows, order, upcoming, fetched, fetched + rows_per_group)
+        fetched += rows_per_group
         a, b, c, d = (
             peek(chosen, slot),
             peek(chosen, slot + 1),

@@ -171,10 +171,16 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, stored), emit
 
 
-def _masked_access(context: Any, builder: Any, array: Any, values: Any, to: ir.VectorType) -> list[Any]:
-    count = builder.select(builder.icmp_signed("<", values[2], INT64(to.count)), values[2], INT64(to.count))
-    pointer = _pointer(context, builder, array, *values[:2], count, to)
-    return [pointer, INT32(1), first_lanes(builder, count, to.count)]
+def _whole_or_masked(
+    context: Any, builder: Any, array: Any, values: Any, to: ir.VectorType, whole: Any, masked: Any
+) -> None:
+    """Masked accesses defeat the hardware's prefetching and store forwarding, so only tails use them."""
+    with builder.if_else(builder.icmp_signed(">=", values[2], INT64(to.count))) as (is_whole, is_tail):
+        with is_whole:
+            whole(_pointer(context, builder, array, *values[:2], INT64(to.count), to))
+        with is_tail:
+            pointer = _pointer(context, builder, array, *values[:3], to)
+            masked(pointer, INT32(1), first_lanes(builder, values[2], to.count))
 
 
 @primitive
@@ -184,8 +190,13 @@ def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to = context.get_value_type(vector)
-        access = _masked_access(context, builder, array, values, to)
-        return call_llvm(builder, f"llvm.masked.load.{_suffix(to)}.p0", to, *access, to(None))
+        result, name = cgutils.alloca_once(builder, to), f"llvm.masked.load.{_suffix(to)}.p0"
+        _whole_or_masked(
+            *(context, builder, array, values, to),
+            lambda pointer: builder.store(builder.load(pointer, align=1), result),
+            lambda *access: builder.store(call_llvm(builder, name, to, *access, to(None)), result),
+        )
+        return builder.load(result)
 
     return vector(array, types.intp, types.intp, lanes), emit
 
@@ -193,9 +204,12 @@ def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
 @primitive
 def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        to = values[3].type
-        access = _masked_access(context, builder, array, values, to)
-        call_llvm(builder, f"llvm.masked.store.{_suffix(to)}.p0", ir.VoidType(), values[3], *access)
+        name = f"llvm.masked.store.{_suffix(values[3].type)}.p0"
+        _whole_or_masked(
+            *(context, builder, array, values, values[3].type),
+            lambda pointer: builder.store(values[3], pointer, align=1),
+            lambda *access: call_llvm(builder, name, ir.VoidType(), values[3], *access),
+        )
 
     return types.void(array, types.intp, types.intp, Vector(array.dtype, value.lanes)), emit
 

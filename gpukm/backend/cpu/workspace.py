@@ -24,6 +24,7 @@ class Workspace(NamedTuple):
     keys: np.ndarray  # int32: the group of each active row
     grouped: np.ndarray  # int32: the active rows, by group
     group_starts: np.ndarray  # int32
+    addresses: np.ndarray  # int64: where the tile's rows are
     packed: np.ndarray  # float32: a run of columns, row after row
     staged: np.ndarray  # float32 (d, TILE): the tile's rows in the frame
     codes: np.ndarray  # int32 (d / 4, TILE): the same as unsigned bytes
@@ -44,7 +45,8 @@ def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Worksp
     sizes = [
         *[(n_rows + 2 * TILE, np.int32)] * 3,
         (max(centers, n_rows // MOST_RADIUS_BANDS + 1), np.int32),
-        (TILE * WIDEST_READ, np.float32),
+        (TILE, np.int64),
+        (16 * WIDEST_READ, np.float32),
         (TILE * columns, np.float32),
         (TILE * columns // 4, np.int32),
         (8 * TILE, np.float32),
