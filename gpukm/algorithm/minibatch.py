@@ -20,6 +20,12 @@ from gpukm.data.shard import Lottery
 ROWS_PER_DRAW = 1 << 16
 # Starved centres are looked for each time that this many rows for each centre have been seen.
 ROWS_PER_CENTER_BETWEEN_CHECKS = 10
+# The mean of fewer costs than this is too noisy to set a record that later ones must beat.
+WARM_UP_STEPS = 8
+# In a fit, batch number t counts about t**FADING_POWER times as much as the first.
+FADING_POWER = 3
+# A starved centre stays if it saves more than this share of an average cluster's cost.
+USEFUL_SHARE = 0.25
 
 
 class Schedule(NamedTuple):
@@ -68,12 +74,16 @@ def _reassigned(
     cost = batch.cost(centers)
     if cost < 1e-290:
         return moved
-    count = min(int(is_starved.sum()), batch.n_rows // 2)
-    rows, _ = batch.draw(centers, Lottery(int(rng.randint(2**31)), 0.0, 0.0, count / cost))
-    starved = np.argsort(weights, kind="stable")[: min(count, len(rows))]
-    if not len(starved):
+    moved, starved = batch.to_host(moved), np.flatnonzero(is_starved)
+    # Without a centre, its rows would go to the next one. A few far rows may well deserve their own.
+    gaps = batch.to_host(batch.subset(moved[starved], None).nearest(moved, 2, moved.dtype)[1])[:, 1]
+    savings = weights[starved] * (2 * gaps if batch.unit else gaps * gaps)
+    usual_cost = cost / batch.total_weight * (math.fsum(weights) / len(weights))
+    starved = starved[savings < USEFUL_SHARE * usual_cost][: batch.n_rows // 2]
+    rows, _ = batch.draw(centers, Lottery(int(rng.randint(2**31)), 0.0, 0.0, len(starved) / cost))
+    if not len(rows):
         return moved
-    moved = batch.to_host(moved).copy()
+    moved, starved = moved.copy(), starved[: len(rows)]
     moved[starved] = batch.as_centers(batch.take(rng.permutation(rows)[: len(starved)]))
     weights[starved] = weights[~is_starved].min()
     return moved
@@ -102,7 +112,7 @@ class MiniBatch:
     ) -> None:
         self.schedule, self.tolerance, self.rng = schedule, tolerance, rng
         self.tally = Tally(np.zeros(n_clusters))
-        self.mean_cost = self._least_cost = math.inf
+        self.mean_cost, self._least_cost = 0.0, math.inf
         self._idle_steps = 0
         self._smoothing = min(2 * schedule.batch_size / (data.n_rows + 1), 1.0)
         # Batches have their own generator, so that reading some of them ahead changes no draw.
@@ -111,17 +121,20 @@ class MiniBatch:
 
     def __call__(self, centers: Array) -> tuple[Array, bool]:
         batch, schedule = next(self._batches), self.schedule
+        # Early batches were assigned to poor centres, so their weight fades.
+        fading = self.tally.n_steps / (self.tally.n_steps + FADING_POWER)
+        faded = self.tally._replace(weights=self.tally.weights * fading)
         moved, self.tally, settled = absorb(
-            batch, centers, self.tally, schedule.reassignment_ratio, lambda: self.rng, self.tolerance
+            batch, centers, faded, schedule.reassignment_ratio, lambda: self.rng, self.tolerance
         )
         has_stalled = self._has_stalled(batch.inertia(centers) / batch.n_rows)
         return moved, has_stalled or (settled and self.tolerance > 0)
 
     def _has_stalled(self, cost: float) -> bool:
-        if self.tally.n_steps <= 2:  # the first cost is that of the start, so the average begins after it
-            self.mean_cost = self._least_cost = cost
+        # A plain mean of the costs after the start's, until there are enough of them to forget some.
+        self.mean_cost += max(self._smoothing, 1 / max(self.tally.n_steps - 1, 1)) * (cost - self.mean_cost)
+        if self.tally.n_steps < WARM_UP_STEPS:
             return False
-        self.mean_cost += self._smoothing * (cost - self.mean_cost)
         self._idle_steps = 0 if self.mean_cost < self._least_cost else self._idle_steps + 1
         self._least_cost = min(self._least_cost, self.mean_cost)
         patience = self.schedule.max_no_improvement
@@ -157,6 +170,7 @@ def fit_in_batches(
         return data.to_host(centers), Tally(weights, data.n_rows * n_steps, n_steps), data.inertia(centers)
     update = MiniBatch(data, recipe.n_clusters, schedule, tolerance, rng)
     centers, _ = converge(update, start, recipe.max_iter * data.n_rows // schedule.batch_size, progress)
-    # A drawn row counted as 1. Later batches bring their own weights, so it becomes the mean weight.
-    tally = update.tally._replace(weights=update.tally.weights * (data.total_weight / data.n_rows))
+    # `partial_fit` goes on with the rows' own weights, and with none of them faded.
+    unfaded = (FADING_POWER + 1) * update.tally.n_steps / (update.tally.n_steps + FADING_POWER)
+    tally = update.tally._replace(weights=update.tally.weights * (unfaded * data.total_weight / data.n_rows))
     return data.to_host(centers), tally, update.mean_cost * data.total_weight

@@ -128,6 +128,9 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> Array:
         """The stored values of these rows, in this order, on the host."""
+        sources = self.shards[0].feed.sources if len(self.shards) == 1 else ()
+        if len(sources) == 1 and isinstance(sources[0].array, np.ndarray):
+            return sources[0].take(rows)
         if (rows[1:] > rows[:-1]).all():
             return self._take_ascending(rows)
         distinct, places = np.unique(rows, return_inverse=True)

@@ -104,7 +104,11 @@ class Source(NamedTuple):
             return self._read(slice(self.start, self.stop), self.n_rows)
 
     def take(self, rows: np.ndarray) -> Array:
-        """The rows at these distinct, ascending places, on the host."""
+        """The rows at these distinct, ascending places, on the host. A NumPy array takes any places."""
+        array = self.array
+        if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
+            taken = np.asarray(array).take(rows + self.start, axis=0)  # faster than indexing
+            return taken.astype(readable_dtype(array.dtype), copy=False)
         with _own_device(self.array):
             return on_host(self._read(rows + self.start, len(rows)))
 
