@@ -11,7 +11,7 @@ import threading
 import types
 import weakref
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 
 import cupy as real
 import numpy as np
@@ -123,6 +123,9 @@ class Device:
 
     def __exit__(self, *_):
         self.machine.local.devices.pop()
+
+    def synchronize(self):
+        self.machine.counts["synchronisations"] += 1
 
     @property
     def mem_info(self):
@@ -332,6 +335,17 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90, shared_bytes=232_448
     def current_stream():
         return getattr(machine.local, "stream", streams.null)
 
+    def generator(seed):
+        rng = np.random.default_rng(seed)
+
+        def draw(name, *args, **kwargs):
+            check_call(getattr(real.random.Generator, name), (None, *args), kwargs)
+            return machine.call(getattr(rng, name), args, kwargs)
+
+        return types.SimpleNamespace(
+            **{name: partial(draw, name) for name in ("integers", "standard_normal")}
+        )
+
     streams = type("Stream", (Stream,), {"null": Stream()})
     pool = _like(
         real.cuda.MemoryPool,
@@ -365,6 +379,7 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90, shared_bytes=232_448
         ascontiguousarray=ascontiguousarray,
         from_dlpack=from_dlpack,
         get_default_memory_pool=lambda: pool,
+        random=_like(real.random, default_rng=generator),
         **{name: getattr(real, name) for name in ("float32", "float64", "int32", "int64", "uint64")},
         **{name: _function(machine, name) for name in FUNCTIONS.split()},
         **{name: _ufunc(machine, name) for name in UFUNCS.split()},

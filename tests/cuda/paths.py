@@ -13,9 +13,9 @@ from gpukm.backend import cuda
 from gpukm.backend.cuda import discovery
 
 
-def _forget_devices():
-    for cached in (discovery.probe, cuda.device_count, cuda._backend):
-        cached.cache_clear()
+def forget_devices():
+    cuda._forget_devices()
+    cuda._backend.cache_clear()
 
 
 @contextmanager
@@ -37,8 +37,9 @@ def simulated(kernels=True, self_check=False, **machine):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         if kernels:
             pytest.importorskip("triton", "3.9", reason="needs the interpreter of Triton 3.9 or later")
-            from tests.cuda.interpreter import interpret
+            from tests.cuda.interpreter import interpret, interpreting
 
+            stack.enter_context(interpreting())
             patch.setattr(
                 "gpukm.backend.cuda.launch.Launcher.load",
                 lambda _, variant: interpret(variant, double.machine),
@@ -46,10 +47,10 @@ def simulated(kernels=True, self_check=False, **machine):
             if not self_check:
                 patch.setattr("gpukm.backend.cuda.tuned.check", lambda *_: None)
         patch.setitem(sys.modules, "cupy", double)
-        patch.setattr(discovery, "_driver_sees_a_gpu", lambda: True)
+        patch.setattr(discovery, "_start_driver", lambda: 0)
         stack.enter_context(_kernels("on" if kernels else "off"))
-        stack.callback(_forget_devices)
-        _forget_devices()
+        stack.callback(forget_devices)
+        forget_devices()
         yield double
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from functools import cache
@@ -24,6 +25,15 @@ def device_count() -> int:
     if found.fault and found.has_gpu:
         warnings.warn(f"gpukm cannot use this machine's GPU: {found.fault}", RuntimeWarning, stacklevel=2)
     return found.n_devices
+
+
+def _forget_devices() -> None:
+    probe.cache_clear()
+    device_count.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):  # a child cannot use the GPUs that its parent found
+    os.register_at_fork(after_in_child=_forget_devices)
 
 
 def open_cuda(index: int | None) -> ArrayBackend:

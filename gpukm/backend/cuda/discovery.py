@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 INSTALL = 'In the gpukm clone, run `pip install ".[cuda12]"`, or ".[cuda13]" for CUDA 13.'
 
+# Statuses of the CUDA driver.
+STUB_LIBRARY = 34
+NO_DEVICE = 100
+
 
 class Probe(NamedTuple):
     n_devices: int  # that can be used
@@ -17,23 +21,29 @@ class Probe(NamedTuple):
     has_gpu: bool = True
 
 
-def _driver_sees_a_gpu() -> bool:
+def _start_driver() -> int:
+    """The status of `cuInit`, which tells a machine with no GPU from one whose GPU does not work."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0)
     except OSError:
-        return False
-    return driver.cuInit(0) == 0
+        return NO_DEVICE
 
 
 @cache
 def probe() -> Probe:
-    if not _driver_sees_a_gpu():
+    status = _start_driver()
+    if status in (NO_DEVICE, STUB_LIBRARY):
         fault = (
             "no NVIDIA driver sees a GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; a container needs "
-            "`--gpus all`, and a process forked after CUDA started cannot use it. "
-            f"CuPy is needed too. {INSTALL}"
+            f"`--gpus all`. CuPy is needed too. {INSTALL}"
         )
         return Probe(0, fault, has_gpu=False)
+    if status:
+        fault = (
+            f"the NVIDIA driver fails with status {status}. Check `nvidia-smi`. A process that was forked "
+            "after CUDA started fails so too: start workers with 'spawn'."
+        )
+        return Probe(0, fault)
     try:
         import cupy
 

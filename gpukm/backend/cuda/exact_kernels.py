@@ -54,7 +54,7 @@ def exact_distances(
 ) -> Value:
     """Squared distances between paired rows and centres, or infinity where not wanted."""
     lanes = tl.zeros((rows.shape[0], LANES), tl.float64)
-    for start in range(0, D, LANES):
+    for start in tl.range(0, D, LANES, loop_unroll_factor=4 if D > 64 else 1):
         columns = start + tl.arange(0, LANES)[None, :]
         mask = wanted[:, None] & (columns < D)
         row = read(source, rows[:, None], columns, mask, D, tl.float64)

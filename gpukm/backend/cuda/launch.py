@@ -26,6 +26,7 @@ SCRATCH_POINTERS = (None, None)
 
 SCALAR_TYPES: dict[type, tuple[str, type]] = {
     int: ("i32", np.int32),
+    np.int64: ("i64", np.int64),
     float: ("fp64", np.float64),
     np.float32: ("fp32", np.float32),
 }

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from gpukm.backend import screen as policy
 from gpukm.backend.cuda import tiles
-from gpukm.backend.cuda.exact_kernels import INFINITY, MAGNITUDE_BITS, exact_distances, read
+from gpukm.backend.cuda.exact_kernels import INFINITY, MAGNITUDE_BITS, exact_distances, own_indices, read
 from gpukm.backend.cuda.launch import Value, jit
 
 loosen = jit(policy.loosen)
@@ -46,26 +46,27 @@ def _exact_bounds(squared: Value, scale: Value) -> Value:
 
 
 @jit
-def _clamped(numbers: Value, LIMIT: tl.constexpr) -> Value:
-    return tl.minimum(tl.maximum(numbers, -LIMIT), LIMIT)
-
-
-@jit
 def _framed(
     source: Value, frame: Value, rows: Value, columns: Value, D: tl.constexpr, LIMIT: tl.constexpr
 ) -> Value:
     """Rows in the frame, as clamped float32. The origin's type is that of the subtraction."""
     origin = tl.load(frame[0] + columns, columns < D, 0.0)
     numbers = read(source, rows, columns, columns < D, D, origin.dtype)
-    return _clamped(((numbers - origin) * frame[1].to(origin.dtype)).to(tl.float32), LIMIT)
+    return tl.clamp(((numbers - origin) * frame[1].to(origin.dtype)).to(tl.float32), -LIMIT, LIMIT)
 
 
 @jit
-def _halved(framed: Value) -> Value:
-    """Rows as fp16, their squared lengths, and the squared lengths of what the rounding lost."""
+def _halved(
+    source: Value, frame: Value, rows: Value, start: Value, D: tl.constexpr, DEPTH: tl.constexpr
+) -> Value:
+    """DEPTH columns of rows as fp16, their squared lengths, and those of what the rounding lost."""
+    # In strips of 16 columns only a few threads share a row, so its sums take few shuffles.
+    columns = start + 16 * tl.arange(0, DEPTH // 16)[:, None, None] + tl.arange(0, 16)[None, None, :]
+    framed = _framed(source, frame, rows[None, :, None], columns, D, HALF_LIMIT)
     halves = framed.to(tl.float16)
     lost = framed - halves.to(tl.float32)
-    return halves, tl.sum(framed * framed, 1), tl.sum(lost * lost, 1)
+    squares, losses = tl.sum(tl.sum(framed * framed, 0), 1), tl.sum(tl.sum(lost * lost, 0), 1)
+    return tl.reshape(tl.permute(halves, (1, 0, 2)), (rows.shape[0], DEPTH)), squares, losses
 
 
 @jit
@@ -87,22 +88,23 @@ def aim(
     """Fill the screens' tables for one panel of centres, and measure how far each has moved."""
     indices = tl.program_id(0) * PANEL + tl.arange(0, PANEL)
     is_real = indices < k
-    rows = tl.minimum(indices, k - 1)[:, None]
+    rows = tl.minimum(indices, k - 1)
+    source, frame = (centers, None), (origin, scale)
     panel = singles + tl.program_id(0).to(tl.int64) * (PADDED_D * PANEL) + tl.arange(0, PANEL)[:, None]
     squares = tl.zeros((PANEL,), tl.float32)
     losses = tl.zeros((PANEL,), tl.float32)
     shifts = tl.zeros((PANEL,), tl.float64)
     for start in range(0, D, DEPTH):
         columns = start + tl.arange(0, DEPTH)[None, :]
-        framed = _framed((centers, None), (origin, scale), rows, columns, D, SINGLE_LIMIT)
+        framed = _framed(source, frame, rows[:, None], columns, D, SINGLE_LIMIT)
         tl.store(panel + columns * PANEL, tl.where(is_real[:, None], framed, FAR), columns < PADDED_D)
         if halves is not None:
-            rounded, square, loss = _halved(_clamped(framed, HALF_LIMIT))
+            rounded, square, loss = _halved(source, frame, rows, start, D, DEPTH)
             squares += square
             losses += loss
             tl.store(halves + indices[:, None].to(tl.int64) * PADDED_D + columns, rounded * -2)
-        shift = read((centers, None), rows, columns, columns < D, D, tl.float64)
-        shift -= read((previous, None), rows, columns, columns < D, D, tl.float64)
+        shift = read(source, rows[:, None], columns, columns < D, D, tl.float64)
+        shift -= read((previous, None), rows[:, None], columns, columns < D, D, tl.float64)
         shifts += tl.sum(shift * shift, 1)
     length, lost = tl.sqrt(squares), tl.sqrt(losses)
     radius = (length * HALF_SHARE + lost + truncation * (length + lost)) * (8 * slack + 2 + 8 * HALF_SHARE)
@@ -222,20 +224,15 @@ def _scan_products(
     ROWS: tl.constexpr = rows.shape[0]
     depths = tl.arange(0, DEPTH)
     if slab is None:
-        rounded, squares, losses = _halved(
-            _framed(source, frame, rows[:, None], depths[None, :], D, HALF_LIMIT)
-        )
+        rounded, squares, losses = _halved(source, frame, rows, 0, D, DEPTH)
     else:
         # Wide rows are rounded once, into memory of this program's own, and read back for each tile.
-        slab += (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]) * PADDED_D + depths[
-            None, :
-        ]
+        slab += own_indices(ROWS)[:, None] * PADDED_D + depths[None, :]
         squares = tl.zeros((ROWS,), tl.float32)
         losses = tl.zeros((ROWS,), tl.float32)
         tl.debug_barrier()
         for start in tl.range(0, D, DEPTH, num_stages=1):
-            framed = _framed(source, frame, rows[:, None], start + depths[None, :], D, HALF_LIMIT)
-            part, square, loss = _halved(framed)
+            part, square, loss = _halved(source, frame, rows, start, D, DEPTH)
             tl.store(slab + start, part)
             squares += square
             losses += loss
@@ -257,11 +254,8 @@ def _scan_products(
         scores = scores + tl.load(lengths + indices)[None, :] + own_terms[:, None]
         shortlist = _shortlisted(shortlist, scores, first, 1)
     best = shortlist[0].to(tl.int32)
-    return (
-        shortlist,
-        squares,
-        2 * reach * tl.load(radii + best) + 3 * slack * (squares + tl.load(lengths + best)),
-    )
+    error = 2 * reach * tl.load(radii + best) + 3 * slack * (squares + tl.load(lengths + best))
+    return shortlist, squares, error
 
 
 @jit

@@ -23,37 +23,37 @@ TICKS_PER_TOLERANCE = tl.constexpr(exact.TICKS_PER_TOLERANCE)
 
 
 @jit
-def _digits(numbers: Value) -> Value:
-    """The lowest limb of each float64, and its signed digits in that limb and the two above.
+def _digits(numbers: Value, IS_SHORT: tl.constexpr) -> Value:
+    """A limb for each float64, and its magnitude's digits from there up: 2 if it is short, or else 3.
 
+    A short number has at most 32 significant bits.
     Integer steps stand in for `limbs.pieces`, as most cards are slow at float64. The totals are the same.
     """
     bits = numbers.to(tl.int64, bitcast=True)
     exponent = (bits >> 52).to(tl.int32) & 2047
     significand = (bits & (2**52 - 1)) | ((exponent > 0).to(tl.int64) << 52)
     position = tl.maximum(exponent - 1, 0)
+    if IS_SHORT:
+        significand, position = significand >> 21, position + 21
     shift = (position & 31).to(tl.int64)
-    low, carry = carry_limb((significand & (2**32 - 1)) << shift)
-    middle, high = carry_limb(carry + ((significand >> 32) << shift))
-    is_negative = bits < 0
-    return position >> 5, (
-        tl.where(is_negative, -low, low),
-        tl.where(is_negative, -middle, middle),
-        tl.where(is_negative, -high, high),
-    )
+    digits = carry_limb((significand & (2**32 - 1)) << shift)
+    if not IS_SHORT:
+        digits = digits[:1] + carry_limb(digits[1] + ((significand >> 32) << shift))
+    return position >> 5, digits
 
 
 @jit
-def _transfer(
-    terms: Value, arrivals: Value, departures: Value, was_counted: Value, grid: Value, D: tl.constexpr
-) -> None:
-    lowest, digits = _digits(terms)
-    for step in tl.static_range(3):
-        limb = lowest + step - grid[0]
+def _transfer(terms: Value, route: Value, grid: Value, D: tl.constexpr, IS_SHORT: tl.constexpr) -> None:
+    """Add terms to their rows' new sums, and take them out of the old ones if they are in any."""
+    arrivals, departures, was_counted = route
+    lowest, digits = _digits(terms, IS_SHORT)
+    is_negative = terms.to(tl.int64, bitcast=True) < 0
+    for step in tl.static_range(len(digits)):
+        limb, digit = lowest + step - grid[0], tl.where(is_negative, -digits[step], digits[step])
         # The range check only matters if someone changes the rows during a fit.
-        counts = (digits[step] != 0) & (limb >= 0) & (limb < grid[1])
-        tl.atomic_add(arrivals + limb * (D + 1), digits[step], counts, sem="relaxed")
-        tl.atomic_add(departures + limb * (D + 1), -digits[step], counts & was_counted, sem="relaxed")
+        counts = (digit != 0) & (limb >= 0) & (limb < grid[1])
+        tl.atomic_add(arrivals + limb * (D + 1), digit, counts, sem="relaxed")
+        tl.atomic_add(departures + limb * (D + 1), -digit, counts & was_counted, sem="relaxed")
 
 
 @jit
@@ -76,6 +76,7 @@ def accumulate(
     WIDTH: tl.constexpr,
 ) -> None:
     """List the rows of a span whose label changed, then move only those between the sums."""
+    IS_SHORT: tl.constexpr = weights is None and scales is None and values.dtype.element_ty.itemsize < 8
     span = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     new_labels = tl.load(labels + span, span < n_rows, 0)
     changed = new_labels != tl.load(counted + span, span < n_rows, 0)
@@ -95,23 +96,23 @@ def accumulate(
             live = places < n_changed
             terms = read((values, scales), rows, columns, live & (columns < D), D, tl.float64)
             terms = tl.where(live & (columns == D), 1.0, terms)
-            arrivals, departures, grid = new_sums + columns, old_sums + columns, (first_limb, n_limbs)
+            route = new_sums + columns, old_sums + columns, old_labels >= 0
             if weights is not None:
                 weight = tl.load(weights + rows)
                 products = weight * terms
-                _transfer(products, arrivals, departures, old_labels >= 0, grid, D)
+                _transfer(products, route, (first_limb, n_limbs), D, IS_SHORT)
                 terms = product_error(weight, terms, products)
-            _transfer(terms, arrivals, departures, old_labels >= 0, grid, D)
+            _transfer(terms, route, (first_limb, n_limbs), D, IS_SHORT)
     tl.debug_barrier()
     tl.store(counted + span, new_labels, changed)
 
 
 @jit
 def total(values: Value, counts: Value, n_values: Value, SIZE: tl.constexpr) -> None:
-    """Add float64 values to `counts`, which has one entry for every limb."""
+    """Add non-negative float64 values to `counts`, which has one entry for every limb."""
     places = own_indices(SIZE)
     numbers = tl.load(values + places, places < n_values, 0.0)
-    lowest, digits = _digits(numbers)
+    lowest, digits = _digits(numbers, False)
     highest = tl.max(lowest)
     for limb in range(tl.min(tl.where(numbers != 0, lowest, highest)), highest + 3):
         upper_digits = tl.where(lowest + 1 == limb, digits[1], tl.where(lowest + 2 == limb, digits[2], 0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # Up to this width, direct differences cost about as much as scanning the scores of a matrix product.
 NARROW = 8
-# Centre tables are padded to a multiple of every tile's centre count.
+# A multiple of every tile's centre count.
 PADDING = 256
 # The float32 table holds centres in panels of this many, feature by feature.
 PANEL = 16
@@ -25,18 +25,23 @@ class Tile(NamedTuple):
 # Least shared memory of a block, widest data, then the first screen's rows, centres, depth, warps, stages.
 # The first line that fits is used. Rows no wider than the depth stay on the chip for all centres.
 PRODUCT_TILES = (
-    (96_000, 16, 128, 64, 16, 4, 2),
-    (96_000, 32, 128, 64, 32, 4, 2),
-    (96_000, 64, 128, 64, 64, 4, 2),
-    (96_000, 128, 128, 64, 128, 4, 2),
+    (96_000, 16, 128, 32, 16, 4, 2),
+    (96_000, 32, 128, 32, 32, 4, 2),
+    (200_000, 64, 128, 64, 64, 4, 2),
+    (200_000, 128, 128, 64, 128, 4, 2),
     (200_000, None, 128, 256, 64, 8, 3),
+    (96_000, 64, 128, 32, 64, 4, 2),
+    (96_000, 128, 128, 32, 128, 4, 2),
     (96_000, None, 128, 128, 64, 8, 3),
     (0, None, 64, 64, 16, 4, 1),  # Turing, for which Triton multiplies without tensor cores
 )
 
 
 def cascade(n_features: int, shared_bytes: int) -> list[Tile]:
-    """The screens that a row goes through until one is sure of its label."""
+    """The screens that a row goes through until one is sure of its label.
+
+    Tables are padded for the first, so the others' centre counts and depths divide its own.
+    """
     if n_features <= NARROW:
         return [Tile(False, 2, 512, PANEL, n_features), Tile(False, 5, 128, PANEL, n_features)]
     first = next(
@@ -44,5 +49,5 @@ def cascade(n_features: int, shared_bytes: int) -> list[Tile]:
         for least_shared, widest, *sizes in PRODUCT_TILES
         if shared_bytes >= least_shared and n_features <= (widest or n_features)
     )
-    second = first._replace(ranks=9, rows=64, centers=64, warps=4)
+    second = first._replace(ranks=9, rows=64, centers=32, warps=4)
     return [first, second, Tile(False, 5, 128, PANEL, 4)]

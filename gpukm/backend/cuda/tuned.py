@@ -37,6 +37,10 @@ def _count(length: int, step: int) -> int:
     return -(-length // step)
 
 
+def _padded(length: int, step: int) -> int:
+    return _count(length, step) * step
+
+
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
@@ -73,15 +77,15 @@ def _tuned(method: Method) -> Method:
     """
 
     @functools.wraps(method)
-    def run(backend: TritonBackend, *args: Any) -> Any:
+    def run(backend: TritonBackend, *args: Any, **kwargs: Any) -> Any:
         try:
             if method.__name__ in TRIALS and not backend.fault:
                 backend.ensure_checked(method.__name__, args[0])
             if not backend.fault:
-                return method(backend, *args)
+                return method(backend, *args, **kwargs)
         except KernelFault as fault:
             backend.give_up(str(fault))
-        return getattr(CupyBackend, method.__name__)(backend, *args)
+        return getattr(CupyBackend, method.__name__)(backend, *args, **kwargs)
 
     return cast(Method, run)
 
@@ -149,11 +153,8 @@ class TritonBackend(CupyBackend):
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
         xp, n_pairs, size = self.xp, len(labels), 128
         result = xp.empty(n_pairs)
-        pairs = (
-            xp.ascontiguousarray(labels, np.int32),
-            rows if rows is None else xp.ascontiguousarray(rows, np.int32),
-        )
-        args = block.values, block.scales, centers, *pairs, result, n_pairs
+        pairs = [None if side is None else xp.ascontiguousarray(side, np.int32) for side in (labels, rows)]
+        args = block.values, block.scales, centers, *pairs, result, np.int64(n_pairs)
         self.launch(exact_kernels.distances, _count(n_pairs, size), *args, D=centers.shape[1], SIZE=size)
         return result
 
@@ -171,14 +172,14 @@ class TritonBackend(CupyBackend):
     def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
         xp, (k, n_features) = self.xp, centers.shape
         first = cascade(n_features, self.shared_bytes)[0]
-        padded_k, padded_d = _count(k, PADDING) * PADDING, _count(n_features, first.depth) * first.depth
+        padded_k, padded_d = _padded(k, first.centers), _padded(n_features, first.depth)
         tables = Tables(
             centers,
             previous.frame if isinstance(previous, Tables) else self._place_frame(centers),
             has_bounds=isinstance(previous, Tables),
             singles=xp.empty((padded_k // PANEL, padded_d, PANEL), np.float32),
             halves=xp.empty((padded_k, padded_d), np.float16) if first.by_products else None,
-            terms=xp.zeros((4, padded_k), np.float32),
+            terms=xp.zeros((4, _padded(k, PADDING)), np.float32),
         )
         self.launch(
             screen_kernels.aim,
@@ -208,7 +209,7 @@ class TritonBackend(CupyBackend):
             int(targets.has_bounds),
             SIZE=size,
         )
-        shared += block.values, block.scales, targets.centers, targets.frame.scale
+        searched = *shared, block.values, block.scales, targets.centers, targets.frame.scale
         for stage, tile in enumerate(screens):
             # Later stages seldom have many rows, and idle programs are not free.
             programs, slab = self._programs(n_rows, tile.rows, 8 if stage else 64), None
@@ -221,7 +222,7 @@ class TritonBackend(CupyBackend):
             self.launch(
                 screen_kernels.screen,
                 programs,
-                *(*shared, stage, targets.frame.origin_for(block)),
+                *(*searched, stage, targets.frame.origin_for(block)),
                 *(table, targets.terms, slab, _slack(tile, n_features)),
                 warps=tile.warps,
                 stages=tile.stages,
@@ -237,7 +238,7 @@ class TritonBackend(CupyBackend):
         self.launch(
             screen_kernels.search,
             programs,
-            *shared,
+            *searched,
             len(screens),
             D=n_features,
             ROWS=rows,
@@ -275,7 +276,8 @@ class TritonBackend(CupyBackend):
         self.launch(
             sum_kernels.accumulate,
             _count(n_rows, span),
-            *(block.values, block.scales, block.weights, state.labels, state.counted),
+            # Flat values are not read in vectors, so that a warp's atomics fall side by side.
+            *(block.values.ravel(), block.scales, block.weights, state.labels, state.counted),
             *(xp.empty(n_rows, np.int32), copies, n_rows, n_copies, len(sums), *grid),
             D=n_features,
             SPAN=span,

@@ -1,0 +1,24 @@
+import pytest
+
+from gpukm.backend import cuda
+from tests.cuda.paths import CUDA_PATHS, simulated
+
+
+@pytest.fixture(params=["hopper", "ada", "turing", "real"])
+def tuned(request):
+    """The Triton backend: interpreted with each kind of card's tiles, and on a real GPU if there is one."""
+    if request.param == "real":
+        path = CUDA_PATHS["triton"]()
+    else:
+        path = simulated(shared_bytes={"hopper": 232_448, "ada": 101_376, "turing": 65_536}[request.param])
+    with path:
+        backend = cuda.open_cuda(None)
+        with backend.activate():
+            yield backend
+
+
+@pytest.fixture
+def cupy():
+    """The test double, with two GPUs and the array code."""
+    with simulated(kernels=False) as double:
+        yield double
