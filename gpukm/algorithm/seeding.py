@@ -28,7 +28,9 @@ def random_rows(data: Dataset, n_clusters: int, rng: np.random.RandomState) -> n
 
 
 def sample_size(n_features: int, n_clusters: int, effort: int = 1) -> int:
-    wanted = max(SAMPLE_ROWS_PER_CENTER * n_clusters, FEWEST_SAMPLE_ROWS)
+    # Narrow rows are cheap, and more of them keep the smallest clusters from drowning in sampling noise.
+    generous = min(8 * SAMPLE_ROWS_PER_CENTER * n_clusters, 8 * FEWEST_SAMPLE_ROWS, (1 << 20) // n_features)
+    wanted = max(SAMPLE_ROWS_PER_CENTER * n_clusters, FEWEST_SAMPLE_ROWS, generous)
     affordable = max(MOST_SAMPLE_VALUES // n_features, 2 * SCOUT_ROWS_PER_CENTER * n_clusters, 1024)
     return min(wanted, affordable) * effort
 
@@ -89,13 +91,16 @@ def _most_gainful(sample: Sample, candidates: np.ndarray, costs: np.ndarray, cou
     # gains[cell, candidate]
     gains = cell_gains[:, None] - cell_weights[:, None] * sample.data.between(values, centers)
     np.maximum(gains, 0, out=gains)
-    picked: list[int] = []
+    totals = gains.sum(axis=0)  # adds row after row, so in one order everywhere
+    picked = [int(totals.argmax())]
     while len(picked) < count:
-        totals = gains.sum(axis=0)  # adds row after row, so in one order everywhere
+        served = gains[:, picked[-1]].nonzero()[0]
+        before = gains[served]
+        gains[served] = after = np.maximum(before - before[:, picked[-1], None], 0)
+        totals -= (before - after).sum(axis=0)
+        totals[picked[-1]] = 0
         best = int(totals.argmax())
-        if picked and totals[best] <= 0:
+        if not gains[:, best].any():
             break
         picked.append(best)
-        gains -= gains[:, best, None].copy()
-        np.maximum(gains, 0, out=gains)
     return picked
