@@ -147,9 +147,9 @@ def test_columns_that_would_rule_the_result_are_pointed_out(run):
 
 
 def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
-    assert "iterating" not in run(FIT).err
+    assert run(FIT).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "iterating" in run(FIT).err
+    assert "%|" in run(FIT).err
     assert run(f"{FIT} --no-progress").err == ""
 
 

@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.datasets import make_blobs
 
 import gpukm
-from gpukm.data.shard import Shard
+from gpukm.api.inputs import Rows
 
 X = make_blobs(700, centers=[[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 9], [9, 9, 9]], random_state=0)[0]
 
@@ -16,8 +16,9 @@ def labels_for(result, k, X=X, **parameters):
     return gpukm.KMeans.from_centers(result.centers[k], **parameters).predict(X)
 
 
-def test_scores_are_scikit_learns(cpu):
-    result = gpukm.sweep(X, [7, 2, 5, 5], tol=0, random_state=0, device=cpu)
+@pytest.mark.heavy
+def test_scores_are_scikit_learns(device):
+    result = gpukm.sweep(X, [7, 2, 5, 5], tol=0, random_state=0, device=device)
     assert (list(result.ks), result.best_k) == ([2, 5, 7], 5)
     for i, k in enumerate(result.ks):
         labels = labels_for(result, k)
@@ -44,10 +45,10 @@ class TestOnArrayCode:
             assert_allclose(centers, pd.DataFrame(rows).groupby(labels_for(result, k, rows)).mean())
 
     def test_the_data_is_opened_once(self, monkeypatch):
-        surveyed, survey = [], Shard.survey
-        monkeypatch.setattr(Shard, "survey", lambda shard: surveyed.append(shard) or survey(shard))
-        gpukm.sweep(X, range(2, 6), refine=0, random_state=0)
-        assert len(surveyed) == 1
+        calls, open_rows = [], Rows.open
+        monkeypatch.setattr(Rows, "open", lambda *args: calls.append(args) or open_rows(*args))
+        gpukm.sweep(X, range(2, 6), random_state=0)
+        assert len(calls) == 1
 
     def test_a_sampled_silhouette_is_close_to_the_whole_one(self):
         whole, sampled = (gpukm.sweep(X, [5], silhouette_rows=m, random_state=0) for m in (700, 250))
