@@ -194,11 +194,14 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             validate_data(self, _header(X, rows.shape[1]), reset=False, skip_check_array=True)
         return rows
 
-    def _query(self, X: Any, sample_weight: Any = None, n_passes: int = 1) -> tuple[Rows, Dataset, Array]:
+    def _query(
+        self, X: Any, sample_weight: Any = None, n_passes: int = 1, n_results: int = 0
+    ) -> tuple[Rows, Dataset, Array]:
+        """Open X for a question that has up to `n_results` 8-byte values in flight for each row."""
         rows = self._read_like_fit(X, lazily=n_passes == 1)
         request = self._request(len(self.cluster_centers_), n_passes)
-        request = request._replace(device=devices.present(request.device))
-        centers = np.require(self.cluster_centers_, np.float64, "CAWE")
+        request = request._replace(device=devices.present(request.device), result_bytes_per_row=8 * n_results)
+        centers = np.asarray(self.cluster_centers_)
         return rows, rows.open(sample_weight, request), centers
 
     def _distance_dtype(self, data: Dataset) -> np.dtype:
@@ -211,7 +214,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to every centre, shape (n_samples, n_clusters)."""
-        rows, data, centers = self._query(X)
+        rows, data, centers = self._query(X, n_results=2 * len(getattr(self, "cluster_centers_", ())))
         return rows.give_back(data.transform(centers, self._distance_dtype(data)))
 
     def nearest(self, X: Any, n: int = 1) -> tuple[Array, Array]:
@@ -219,8 +222,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
         Both have shape (n_samples, n). No n_samples-by-n_clusters array is made.
         """
-        rows, data, centers = self._query(X)
-        if parameters.whole_number("n", n) > len(centers):
+        rows, data, centers = self._query(X, n_results=6 * parameters.whole_number("n", n))
+        if n > len(centers):
             raise parameters.reject("n", f"at most the number of centres, {len(centers)}", n)
         labels, distances = data.nearest(centers, int(n), self._distance_dtype(data))
         return rows.give_back(labels), rows.give_back(distances)
@@ -229,8 +232,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """The negative of X's inertia with the fitted centres."""
         _, data, centers = self._query(X, sample_weight, n_passes=2)
         with closing(data):
-            data.check_range(centers)
-            return -data.inertia(centers)
+            return -data.fitted_inertia(centers)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and return `labels_`."""

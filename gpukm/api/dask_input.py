@@ -19,7 +19,7 @@ from gpukm.api.inputs import (
     check_weights,
     is_dask,
     join_sources,
-    read_array,
+    read_shard,
     read_weights,
     to_numpy,
 )
@@ -49,7 +49,7 @@ def _chunk_name(index: int) -> str:
 
 
 def _read_chunk(chunk: Any, name: str) -> Array:
-    return read_array(chunk, name, may_be_empty=True)[0]
+    return read_shard(chunk, name)[0]
 
 
 def _facts(chunk: Any, name: str) -> tuple[tuple[int, int], np.dtype, int, bool]:

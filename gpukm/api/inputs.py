@@ -105,7 +105,7 @@ def _read_sparse(X: Any, name: str) -> Any:
     return rows
 
 
-def read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
+def _read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Array], Array]]:
     give_back: Callable[[Array], Array] = _unchanged
     if _is_on_gpu(X):
         from gpukm.backend import cuda
@@ -131,6 +131,13 @@ def read_array(X: Any, name: str, may_be_empty: bool) -> tuple[Any, Callable[[Ar
     return X, give_back
 
 
+def read_shard(part: Any, name: str) -> tuple[Any, Callable[[Array], Array]]:
+    try:
+        return _read_array(part, name, may_be_empty=True)
+    except ValueError as error:  # scikit-learn's messages do not say which shard
+        raise ValueError(f"Could not use {name}. {error}") from error
+
+
 def read_rows(X: Any, lazily: bool = False) -> Rows:
     """Accept one table, or a list of tables that share their columns.
 
@@ -144,8 +151,10 @@ def read_rows(X: Any, lazily: bool = False) -> Rows:
     named = [(part, f"X[{index}]") for index, part in enumerate(X)] if is_sharded else [(X, "X")]
     sources = []
     for part, name in named:
-        array, give_back = read_array(part, name, is_sharded)
+        array, give_back = read_shard(part, name) if is_sharded else _read_array(part, name, False)
         sources.append(Source.whole(array, name))
+        if isinstance(array, np.memmap) and len(array):
+            sources[-1].check_mapped_file()
         if is_sharded and list(getattr(part, "columns", ())) != list(getattr(X[0], "columns", ())):
             raise ValueError(f"{name} does not have the column names of X[0], in the same order.")
     return join_sources(sources, give_back)

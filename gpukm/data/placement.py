@@ -29,6 +29,7 @@ STATE_BYTES_PER_ROW = 24  # labels, bounds and the labels handed back
 TEMPORARY_BYTES_PER_ROW = 48
 COPIES_IN_FLIGHT = 3  # one in use, one being read, and one being converted
 TYPICAL_LIMBS = 5
+SUMS_IN_FLIGHT = 2  # the rows' own, and a sample's or the copy that refills empty clusters
 
 
 class Request(NamedTuple):
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     unit: bool = False
     memory_limit: int | None = None  # bytes on each device, beyond the caller's own arrays
     reserved_bytes: int = 0  # what the caller itself needs from that limit
+    result_bytes_per_row: int = 0  # while a block's results are made, before they join the others
+    extra_limbs: int = 0
 
 
 def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
@@ -57,7 +60,13 @@ def place(sources: Sequence[Source], weights: np.ndarray | None, request: Reques
         shards.append(open_shard(backend, own, own_weights, first_rows, request))
     home = backends[0] if len(backends) == 1 else devices.open_cpu(job._replace(n_rows=job.n_clusters))
     row_dtypes = [source.array.dtype for source in sources]
-    return Dataset(shards, home, (n_rows, n_features), row_dtypes, request.unit)
+    data = Dataset(shards, home, (n_rows, n_features), row_dtypes, request.unit)
+    # Values of very different sizes need longer sums, which only a look at them can tell.
+    if request.memory_limit and request.n_passes > 1 and not request.extra_limbs:
+        extra_limbs = data.grid.n_limbs - TYPICAL_LIMBS * (1 + (weights is not None))
+        if extra_limbs > 0:
+            return place(sources, weights, request._replace(extra_limbs=extra_limbs))
+    return data
 
 
 def check_row_count(n_rows: int) -> None:
@@ -115,9 +124,12 @@ def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, re
     fixed = request.reserved_bytes + backend.workspace_bytes(request.n_clusters, n_features)
     fixed += n_rows * (8 * weighted + 8 * request.unit + (4 if is_one_pass else STATE_BYTES_PER_ROW))
     if not is_one_pass:
-        fixed += 8 * TYPICAL_LIMBS * (1 + weighted) * request.n_clusters * (n_features + 1)
+        n_limbs = TYPICAL_LIMBS * (1 + weighted) + request.extra_limbs
+        fixed += 8 * SUMS_IN_FLIGHT * n_limbs * request.n_clusters * (n_features + 1)
     copies = not all(source.needs_no_copy(backend) for source in sources)
-    bytes_per_row = TEMPORARY_BYTES_PER_ROW + copies * COPIES_IN_FLIGHT * row_bytes
+    bytes_per_row = (
+        TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
+    )
     needed, limit = fixed + min(n_rows, 16 * FEWEST_BLOCK_ROWS) * bytes_per_row, min(limits)
     if needed > limit:
         cause = "memory_limit allows" if limit == request.memory_limit else "it has free only"

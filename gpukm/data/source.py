@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from scipy import sparse
 
 from gpukm.backend.array import ArrayBackend
@@ -91,6 +94,18 @@ class Source(NamedTuple):
         if not backend.holds(array):
             return backend.is_host and sparse.issparse(array)
         return array.flags.c_contiguous and array.dtype == readable_dtype(array.dtype)
+
+    def check_mapped_file(self) -> None:
+        """Refuse a memory map whose file has been cut short: reading past its end would kill the process."""
+        array = root = self.array
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        if not isinstance(root, np.memmap) or not isinstance(root.base, mmap.mmap):
+            return
+        file_end = root.ctypes.data - root.offset + root.base.size()
+        if byte_bounds(array)[1] > file_end:
+            row = bisect.bisect(range(len(array)), file_end, key=lambda row: byte_bounds(array[: row + 1])[1])
+            raise OSError(f"Could not read {self.name} from row {row} on: {root.filename} is cut short.")
 
     def part(self, start: int, stop: int) -> Source:
         return Source(self.array, self.name, self.start + start, min(self.start + stop, self.stop))
