@@ -9,6 +9,8 @@ import numpy as np
 
 ITERATIONS = 20
 LLOYD_LIBRARIES = ("gpukm", "scikit-learn", "scikit-learn-intelex", "faiss", "SuperKMeans")
+# The modules that hold both KMeans and MiniBatchKMeans.
+MODULES = {"gpukm": "gpukm", "scikit-learn": "sklearn.cluster"}
 
 _ESTIMATORS = {
     "gpukm": ("gpukm", "KMeans", {"device": "cpu"}),
@@ -36,11 +38,11 @@ def lloyd_fit(library: str, X: np.ndarray, start: np.ndarray) -> Callable[[], np
     if library in _ESTIMATORS:
         model = estimator(library, len(start), init=start, n_init=1, max_iter=ITERATIONS, tol=0)
         return lambda: model.fit(X).cluster_centers_
-    prepare = {"faiss": _faiss_fit, "SuperKMeans": _superkmeans_fit}[library]
+    prepare = {"faiss": faiss_fit, "SuperKMeans": _superkmeans_fit}[library]
     return prepare(X.astype(np.float32, copy=False), start.astype(np.float32))
 
 
-def _faiss_fit(X: np.ndarray, start: np.ndarray) -> Callable[[], np.ndarray]:
+def faiss_fit(X: np.ndarray, start: np.ndarray, spherical: bool = False) -> Callable[[], np.ndarray]:
     from llvmlite.binding import get_host_cpu_features
 
     # The OpenBLAS in faiss's wheel takes processors newer than itself for old ones, and runs 4x slower.
@@ -53,6 +55,7 @@ def _faiss_fit(X: np.ndarray, start: np.ndarray) -> Callable[[], np.ndarray]:
             X.shape[1],
             len(start),
             niter=ITERATIONS,
+            spherical=spherical,
             min_points_per_centroid=1,
             max_points_per_centroid=len(X),
         )
