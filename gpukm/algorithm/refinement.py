@@ -20,11 +20,15 @@ SETTLING_TOLERANCE = 1e-4
 # A round that saves less than this share of the cost has failed, and the next one moves half as many.
 LEAST_GAIN = 1e-4
 SPLIT_STEP = 0.1
+MOST_CENTERS_TO_TABULATE = 48
 
 # For each unit of effort. Work is rows times centres times columns, counted once a round.
 MOST_ROUNDS = 12
 MOST_WORK = 3e10
-PAIRS_PER_ROUND = 2000  # of rows and centres: a tiny fit stays tiny
+# A round on a small sample costs far more than the fit itself. Beyond one for this many pairs of a row
+# and a centre, it is tried only while some cluster's error stands out by more than a merge would cost.
+PAIRS_PER_ROUND = 50_000
+FEWEST_CLUSTERS_TO_INSPECT = 4
 
 
 class Partition(NamedTuple):
@@ -33,13 +37,6 @@ class Partition(NamedTuple):
     masses: np.ndarray  # each row's weighted squared distance
     errors: np.ndarray  # their sum in each cluster
     cost: float
-
-
-def round_count(n_rows: int, n_features: int, n_clusters: int, effort: int) -> int:
-    if n_clusters == 1:
-        return 0
-    affordable = max(MOST_WORK // (n_rows * n_clusters * n_features), 2)
-    return int(min(MOST_ROUNDS, affordable, n_rows * n_clusters / PAIRS_PER_ROUND) * effort) + effort - 1
 
 
 def refine(
@@ -51,8 +48,10 @@ def refine(
     progress: Progress = SILENT,
 ) -> np.ndarray:
     data, n_clusters = sample.data, len(centers)
-    n_rounds = round_count(data.n_rows, data.n_features, n_clusters, effort)
-    if not n_rounds:
+    n_pairs = data.n_rows * n_clusters
+    n_rounds = effort * int(min(MOST_ROUNDS, max(MOST_WORK // (n_pairs * data.n_features), 2)))
+    n_blind_rounds = n_pairs // PAIRS_PER_ROUND if effort == 1 else n_rounds
+    if n_clusters == 1 or (n_clusters < FEWEST_CLUSTERS_TO_INSPECT and not n_blind_rounds):
         return centers
     update = Lloyd(data, SETTLING_TOLERANCE * variance)
 
@@ -62,8 +61,8 @@ def refine(
     progress.begin("refining", n_rounds)
     best = _partition(sample, settled(centers, 2 * SETTLING_ITERATIONS))
     n_moved, n_retries = -(-n_clusters // 4), effort
-    for _ in range(n_rounds):
-        if not best.cost:
+    for number in range(n_rounds):
+        if not best.cost or (number >= n_blind_rounds and not _is_lopsided(sample, best)):
             break
         centers = settled(_split(sample, best, n_moved, rng))
         while len(centers) > n_clusters:
@@ -107,16 +106,35 @@ def _split(sample: Sample, partition: Partition, count: int, rng: np.random.Rand
     return np.concatenate([centers, sample.data.as_centers(centers[costliest] + SPLIT_STEP * steps)])
 
 
+def _is_lopsided(sample: Sample, partition: Partition) -> bool:
+    errors = np.sort(partition.errors)
+    losses = _cheapest_merges(sample, partition.centers, partition.labels)[2]
+    return bool(errors[-1] - errors[len(errors) // 4] > losses.min())
+
+
+def _cheapest_merges(
+    sample: Sample, centers: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each centre's nearest neighbour, its share of their joint weight, and what merging them costs."""
+    data, numbers = sample.data, np.arange(len(centers))
+    weights = np.bincount(labels, sample.weights, len(centers))
+    if len(centers) <= MOST_CENTERS_TO_TABULATE:
+        table = data.between(centers, centers)
+        table[numbers, numbers] = np.inf
+        partners, squared = table.argmin(axis=1), table.min(axis=1)
+    else:
+        nearest, distances = data.subset(centers, None).nearest(centers, 2, np.dtype(np.float64))
+        # A centre's twin may come before the centre itself.
+        partners = np.where(nearest[:, 1] == numbers, nearest[:, 0], nearest[:, 1])
+        squared = 2 * distances[:, 1] if data.unit else distances[:, 1] * distances[:, 1]
+    shares = weights / np.maximum(weights + weights[partners], 5e-324)
+    return partners, shares, shares * weights[partners] * squared  # Ward's criterion
+
+
 def _merged(sample: Sample, centers: np.ndarray, count: int) -> np.ndarray:
     """Merge up to `count` separate pairs of neighbouring centres, those that add least to the cost."""
     data = sample.data
-    weights = np.bincount(data.labels(centers), sample.weights, len(centers))
-    nearest, distances = data.subset(centers, None).nearest(centers, 2, np.dtype(np.float64))
-    # A centre's twin may come before the centre itself.
-    partners = np.where(nearest[:, 1] == np.arange(len(centers)), nearest[:, 0], nearest[:, 1])
-    shares = weights / np.maximum(weights + weights[partners], 5e-324)
-    squared = distances[:, 1] if data.unit else distances[:, 1] * distances[:, 1]
-    losses = shares * weights[partners] * squared  # Ward's criterion
+    partners, shares, losses = _cheapest_merges(sample, centers, data.labels(centers))
     taken: set[int] = set()
     dropped: list[int] = []
     for center in np.argsort(losses, kind="stable")[: 2 * count].tolist():

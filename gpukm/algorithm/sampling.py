@@ -32,6 +32,9 @@ def importance_sample(
     data: Dataset, size: int, centers: np.ndarray | None, rng: np.random.RandomState
 ) -> Sample:
     """About `size` rows that favour those far from `centers`; all weighted rows if `centers` is None."""
+    if centers is None and data.survey.weights is None and data.is_resident:
+        rows = np.arange(data.n_rows)
+        return Sample(data, rows, data.take(rows), np.ones(data.n_rows))
     if centers is None:
         lottery = Lottery(0, 1.0, 0.0, 0.0)
     else:

@@ -11,6 +11,7 @@ from gpukm.data.dataset import Dataset
 CANDIDATES_PER_CENTER = 8
 MOST_CANDIDATES = 256
 MOST_CANDIDATE_VALUES = 1 << 22
+MOST_DIRECT_WORK = 400_000
 
 SAMPLE_ROWS_PER_CENTER = 64
 FEWEST_SAMPLE_ROWS = 8192
@@ -65,32 +66,51 @@ def greedy_rows(
         progress.advance(len(latest))
         if len(chosen) == n_clusters:
             return chosen
-        np.minimum(costs, data.closest(data.as_centers(sample.values[latest]))[1], out=costs)
+        np.minimum(costs, _costs_from(sample, latest), out=costs)
         costs[latest] = 0  # a unit row is not quite at its own rounded copy
         masses = sample.weights * costs
         if not masses.any():
             return np.resize(chosen, n_clusters)
         count = min(len(chosen), n_clusters - len(chosen), max(most_candidates // candidates_per_center, 1))
-        candidates = np.unique(draw_by_mass(masses, count * candidates_per_center, rng))
-        latest = candidates[_most_gainful(sample, candidates, costs, count)]
+        candidates = draw_by_mass(masses, count * candidates_per_center, rng)
+        latest = candidates[_most_gainful(_gains(sample, candidates, costs), count)]
         chosen = np.concatenate([chosen, latest])
 
 
-def _most_gainful(sample: Sample, candidates: np.ndarray, costs: np.ndarray, count: int) -> list[int]:
-    """Pick up to `count` candidates, each the one that lowers the cost most after those before it.
+def _is_tiny(sample: Sample, n_candidates: int) -> bool:
+    return sample.data.n_rows * n_candidates * (sample.data.n_features + 32) <= MOST_DIRECT_WORK
 
-    One assignment gives each candidate a cell: the rows that it would win, and the cost it would save.
-    Serving a cell from another candidate saves less by the cell's weight times their squared distance.
+
+def _costs_from(sample: Sample, rows: np.ndarray) -> np.ndarray:
+    centers = sample.data.as_centers(sample.values[rows])
+    if _is_tiny(sample, len(rows)):
+        return sample.data.between(sample.values, centers).min(axis=1)
+    return sample.data.closest(centers)[1]
+
+
+def _gains(sample: Sample, candidates: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """The cost that each candidate (column) would save each cell (row) of the sample.
+
+    In a tiny sample a cell is one row. Otherwise one assignment gives each candidate a cell: the rows it
+    would win. Serving a cell from another candidate saves less by its weight times their squared distance.
     """
-    values = sample.values[candidates]
-    centers = sample.data.as_centers(values)
-    cells, new_costs = sample.data.closest(centers)
-    won = sample.weights * (new_costs < costs)
-    cell_gains = np.bincount(cells, won * (costs - new_costs), len(candidates))
-    cell_weights = np.bincount(cells, won, len(candidates))
-    # gains[cell, candidate]
-    gains = cell_gains[:, None] - cell_weights[:, None] * sample.data.between(values, centers)
-    np.maximum(gains, 0, out=gains)
+    data, values = sample.data, sample.values[candidates]
+    centers = data.as_centers(values)
+    if _is_tiny(sample, len(candidates)):
+        gains = sample.weights[:, None] * (costs[:, None] - data.between(sample.values, centers))
+    else:
+        cells, new_costs = data.closest(centers)
+        savings = costs - new_costs
+        won = (savings > 0).nonzero()[0]
+        cells, weights = cells[won], sample.weights[won]
+        cell_gains = np.bincount(cells, weights * savings[won], len(candidates))
+        cell_weights = np.bincount(cells, weights, len(candidates))
+        gains = cell_gains[:, None] - cell_weights[:, None] * data.between(values, centers)
+    return np.maximum(gains, 0, out=gains)
+
+
+def _most_gainful(gains: np.ndarray, count: int) -> list[int]:
+    """Pick up to `count` candidates, each the one that saves most after those before it."""
     totals = gains.sum(axis=0)  # adds row after row, so in one order everywhere
     picked = [int(totals.argmax())]
     while len(picked) < count:

@@ -101,6 +101,10 @@ class ArrayBackend:
         """Prepare centres. `previous` is what every row's state was last assigned to, if anything."""
         return Targets(centers)
 
+    def aim_fitted(self, centers: np.ndarray) -> Targets:
+        """`aim` at a model's own centres, of either float type, for questions that keep no state."""
+        return self.aim(self.to_device(np.require(centers, np.float64, ("C", "A", "W"))))
+
     def assign(self, block: Block, targets: Targets, state: RowState) -> None:
         """Set each row's label, and bring its bounds up to date if this backend uses them."""
         state.labels[:] = self.nearest(block, targets, 1)[:, 0]
@@ -112,15 +116,15 @@ class ArrayBackend:
 
     def nearest(self, block: Block, targets: Targets, count: int) -> Array:
         """The int32 indices (n, count) of each row's nearest centres, nearest first."""
-        pairwise = Pairwise(targets.centers, self.xp, self.float32_is_exact)
+        pairwise = self._pairwise(targets)
         labels = self.xp.empty((block.n_rows, count), self.xp.int32)
         for span, rows in self._batches(block, len(targets.centers) // 4):
             labels[span] = pairwise.nearest(rows, count, self._settler(block.part(span), targets.centers))
         return labels
 
-    def transform(self, block: Block, centers: Array, dtype: np.dtype) -> Array:
+    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
         """Distances (n, k): Euclidean, or one minus the cosine for a block of unit rows."""
-        pairwise = Pairwise(centers, self.xp, self.float32_is_exact)
+        centers, pairwise = targets.centers, self._pairwise(targets)
         result = self.xp.empty((block.n_rows, len(centers)), dtype)
         for span, rows in self._batches(block, len(centers)):
             squared = pairwise.squared_distances(rows, self._settler(block.part(span), centers))
@@ -132,6 +136,11 @@ class ArrayBackend:
         if block.scales is None:
             return self.xp.sqrt(squared, out=squared)
         return self.xp.where(block.scales[:, None] > 0, squared / 2, 1.0)
+
+    def _pairwise(self, targets: Targets) -> Pairwise:
+        if targets.pairwise is None:
+            targets.pairwise = Pairwise(targets.centers, self.xp, self.float32_is_exact)
+        return targets.pairwise
 
     def _settler(self, block: Block, centers: Array) -> Settle:
         return lambda rows, labels: self.distances(block, centers, labels, rows)

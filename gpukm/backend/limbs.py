@@ -133,6 +133,12 @@ def total(values: Array, xp: ModuleType) -> int:
     )
 
 
+def check_cost(cost: float) -> None:
+    """Refuse a weighted squared distance that `total` cannot hold: the top limb ends near 8e292."""
+    if cost > 4e292:
+        raise ValueError("X and sample_weight are so large that the inertia overflows. Scale them down.")
+
+
 def to_float(exact_total: int) -> float:
     """Round a result of `total`, or a sum of them, to the nearest float."""
     return exact_total / (1 << -LOWEST_EXPONENT)

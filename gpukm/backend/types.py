@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 # A NumPy or CuPy array. Rows may also be a SciPy CSR matrix.
@@ -35,7 +35,7 @@ class Block(NamedTuple):
         return self.values.shape[0]
 
     def part(self, rows: slice | Array) -> Block:
-        return Block(*(None if field is None else field[rows] for field in self))
+        return Block(*(None if array is None else array[rows] for array in self))
 
 
 class RowState(NamedTuple):
@@ -47,7 +47,7 @@ class RowState(NamedTuple):
     lower: Array  # float32: at most the distance to any other centre
 
     def part(self, rows: slice) -> RowState:
-        return RowState(*(field[rows] for field in self))
+        return RowState(*(array[rows] for array in self))
 
 
 class Extent(NamedTuple):
@@ -65,6 +65,7 @@ class Targets:
     """Centres made ready for assignment. Tuned backends add their screens to it."""
 
     centers: Array  # (k, d) float64
+    pairwise: Any = field(default=None, init=False)  # the array code's screen, once it is needed
 
 
 class Move(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukm.backend import limbs
 from gpukm.backend.array import ArrayBackend
-from gpukm.backend.exact import LARGEST_VALUE, SMALLEST_VALUE, squared_lengths, unit_scales
+from gpukm.backend.exact import SMALLEST_VALUE, squared_lengths, unit_scales
 from gpukm.backend.limbs import Grid
 from gpukm.backend.sparse import csr
 from gpukm.backend.types import Array, Block, Extent, Move
@@ -65,6 +65,11 @@ class Dataset:
         return subset
 
     @property
+    def is_resident(self) -> bool:
+        """Whether a `subset` of all rows would be no quicker to use than the data set itself."""
+        return len(self.shards) == 1 and self.shards[0].feed.is_resident
+
+    @property
     def rows_per_take(self) -> int:
         """How many scattered rows are worth fetching at once."""
         return max(shard.feed.rows_per_take for shard in self.shards)
@@ -110,9 +115,7 @@ class Dataset:
                 f"The largest value in X is {largest:g}, too small to square. "
                 f"Scale the data to at least {SMALLEST_VALUE:g}."
             )
-        # A cost can be four times this product, and the top limb ends near 8e292.
-        if float(largest) ** 2 * self.n_features * self.total_weight > 1e12 * LARGEST_VALUE**2:
-            raise ValueError("X and sample_weight are so large that the inertia overflows. Scale them down.")
+        limbs.check_cost(4 * float(largest) ** 2 * self.n_features * self.total_weight)
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -194,8 +197,15 @@ class Dataset:
         return limbs.to_float(sum(self.ask("inertia", centers)))
 
     def inertia(self, centers: Array) -> float:
-        """The cost as users see it. Between unit vectors, 1 - cosine is half the squared distance."""
-        return self.cost(centers) / (2 if self.unit else 1)
+        """The cost as users see it."""
+        return self._reported(self.cost(centers))
+
+    def fitted_inertia(self, centers: np.ndarray) -> float:
+        """`inertia` in one pass, for a model's own centres and rows that nobody has checked."""
+        return self._reported(limbs.to_float(sum(self.ask("fitted_cost", centers))))
+
+    def _reported(self, cost: float) -> float:
+        return cost / 2 if self.unit else cost  # between unit vectors, 1 - cosine is half the square
 
     def farthest(self, centers: Array, count: int) -> list[tuple[float, int, int, float]]:
         """See `Shard.farthest`. Ties go to the first row."""

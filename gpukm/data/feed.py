@@ -137,6 +137,10 @@ class Feed:
         raise ValueError(f"Input {source.name} contains {fault} {where}. Drop or fill such values first.")
 
     @property
+    def is_resident(self) -> bool:
+        return len(self._resident) == len(self._parts) == 1
+
+    @property
     def rows_per_take(self) -> int:
         """How many scattered rows are worth fetching at once: a file is read in whole chunks."""
         if all(source.is_in_memory or isinstance(source.array, np.memmap) for source in self.sources):

@@ -6,13 +6,13 @@ shard that is lost or runs out of memory can be rebuilt and asked again.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
+from functools import partial, wraps
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpukm.backend.limbs import Grid
+from gpukm.backend.limbs import Grid, check_cost
 from gpukm.backend.types import Array, Block, Extent, RowState, Targets
 from gpukm.data.feed import Feed
 from gpukm.data.source import Source, is_on_device
@@ -42,7 +42,7 @@ def _operation(
 ) -> Callable[Concatenate[Shard, Arguments], Result]:
     """Run on the shard's device, and start again with smaller blocks if memory runs out."""
 
-    @functools.wraps(method)
+    @wraps(method)
     def run(shard: Shard, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with shard.backend.activate():
             while True:
@@ -146,6 +146,21 @@ class Shard:
         )
 
     @_operation
+    def fitted_cost(self, centers: np.ndarray) -> int:
+        """`inertia` for a model's own centres and rows that nobody has checked."""
+        backend, total = self.backend, 0
+        targets = backend.aim_fitted(centers)
+        for _, source, block in self.feed:
+            labels = backend.predict(block, targets, partial(self.feed.checked_extent, source, block))
+            costs = backend.distances(block, targets.centers, labels)
+            if block.weights is not None:
+                with np.errstate(over="ignore"):
+                    costs *= block.weights
+            check_cost(float(costs.max()))
+            total += backend.total(costs)
+        return total
+
+    @_operation
     def farthest(self, centers: Array, count: int) -> list[tuple[float, int, int, float]]:
         """(-squared distance, row, label, weight) for the weighted rows farthest from their centres."""
         xp = self.backend.xp
@@ -232,16 +247,13 @@ class Shard:
 
     @_operation
     def closest(self, centers: Array) -> list[np.ndarray]:
-        """Labels and exact squared distances for centres that will not be used again."""
-        self.forget()
-        parts = ((place, (labels, costs)) for place, _, labels, costs in self._measured(centers))
-        joined = self._joined(parts, on_device=False)
-        self.forget()
-        return joined
+        """Labels and exact squared distances."""
+        parts = ((place, (labels.copy(), costs)) for place, _, labels, costs in self._measured(centers))
+        return self._joined(parts, on_device=False)
 
     @_operation
     def predict(self, centers: Array) -> list[Array]:
-        targets = self.backend.aim(self.backend.to_device(centers))
+        targets = self.backend.aim_fitted(centers)
 
         def compute(source: Source, block: Block) -> tuple[Array]:
             labels = self.backend.predict(block, targets, lambda: self.feed.checked_extent(source, block))
@@ -252,7 +264,7 @@ class Shard:
     @_operation
     def nearest(self, centers: Array, count: int, dtype: np.dtype) -> list[Array]:
         backend = self.backend
-        targets = backend.aim(backend.to_device(centers))
+        targets = backend.aim_fitted(centers)
 
         def compute(source: Source, block: Block) -> tuple[Array, Array]:
             self.feed.checked_extent(source, block)
@@ -265,11 +277,11 @@ class Shard:
 
     @_operation
     def transform(self, centers: Array, dtype: np.dtype) -> list[Array]:
-        centers = self.backend.to_device(centers)
+        targets = self.backend.aim_fitted(centers)
 
         def compute(source: Source, block: Block) -> tuple[Array]:
             self.feed.checked_extent(source, block)
-            return (self.backend.transform(block, centers, dtype),)
+            return (self.backend.transform(block, targets, dtype),)
 
         return self._answer(compute)
 

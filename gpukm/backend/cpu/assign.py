@@ -20,6 +20,7 @@ from gpukm.backend.cpu.tile import (
     TINY_DISTANCE,
     ceiling,
     floor,
+    list_lines,
     quantise,
     score,
     stage,
@@ -145,6 +146,7 @@ def assign(
     for first in range(0, n_active, TILE):
         n_live = min(n_active - first, TILE)
         stage(rows, order, first, panel, work)
+        n_lines = list_lines(rows, order, first + TILE, work) if n_features > NARROW_READ else 0
         live = bits(lane_numbers(TILE) < n_live)
         all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
         if skips_centers:
@@ -159,7 +161,7 @@ def assign(
         while True:
             if screen == BYTES:
                 quantise(panel.codes.shape[1], panel.slack, work)
-            best, leader, second = score(screen, n_chosen, rows, order, first + TILE, panel, work)
+            best, leader, second = score(screen, n_chosen, n_lines, panel, work)
             store(work.leading_scores, 0, best)
             store(work.leaders, 0, leader)
             if count > 1:

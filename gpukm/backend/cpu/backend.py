@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,27 +23,49 @@ NO_PICKS = np.empty(0, np.int64)
 
 # Float32 rounding over more columns than this leaves a screen nothing to rule out.
 MOST_SCREENED_FEATURES = 1 << 19
+SCREEN_CYCLES = 60_000  # what it costs to set a screen up
+MOST_KEPT_CENTER_VALUES = 1 << 21
 FEWEST_CENTERS_TO_SKIP = 48
 FEWEST_ROWS_PER_CENTER = 4
 # Threads get their own copy of sums up to this size. Larger sums are shared out by column.
 MOST_PRIVATE_SUMS_BYTES = 1 << 21
 
 
-@dataclass
 class Screened(Targets):
-    exact: Block  # the centres again, in float32 if that loses nothing
-    panel: Panel
-    has_bounds: bool
-    center_skipping: Trial
+    """Centres, with the forms that kernels read. Each is made when first needed: tiny blocks need none."""
 
+    def __init__(self, centers: Array, previous: Targets | None) -> None:
+        super().__init__(centers)
+        # Settling waits on the cache, so half the bytes are worth the check.
+        narrows = centers.size > 8192 and panel.holds_float32(centers.reshape(-1))
+        self._exact = Block(centers.astype(np.float32) if narrows else centers)
+        self.rows = rows_of(self._exact)
+        self._panel: Panel | None = None
+        self._inherited: tuple[Panel, Array] | None = None
+        self.center_skipping = Trial()
+        if isinstance(previous, Screened) and previous._panel is not None:
+            self._inherited = previous._panel, previous.centers
+            self.center_skipping = previous.center_skipping.next()
+        self.has_bounds = self._inherited is not None
 
-def _narrowest(centers: Array) -> Block:
-    """Settling waits on the cache, so half the bytes are worth the check."""
-    is_worthwhile = centers.shape[1] >= 2 * LANES and panel.holds_float32(centers.reshape(-1))
-    return Block(centers.astype(np.float32) if is_worthwhile else centers)
+    @property
+    def panel(self) -> Panel:
+        if self._panel is None:
+            if self._inherited is None:
+                screens = panel.new_panel(len(self.centers), frame_for(self.centers))
+            else:
+                screens, earlier = self._inherited
+                if len(earlier) >= FEWEST_CENTERS_TO_SKIP and not len(screens.columns):
+                    screens = panel.with_columns(screens)
+                panel.fill_drifts(screens.drifts, self.centers, earlier, screens.scale)
+            panel.fill(screens, self.centers)
+            self._panel = screens
+        return self._panel
 
 
 class NumbaBackend(ArrayBackend):
+    _last_fitted: tuple[np.ndarray, Targets] | None = None
+
     def to_device(self, array: Array) -> Array:
         flags = array.flags  # one array type keeps each kernel to one compilation
         return array if flags.carray else np.array(array, order="C")
@@ -63,26 +84,27 @@ class NumbaBackend(ArrayBackend):
         return Extent(np.nan if any(size != size for size in largest) else max(largest), min(smallest))
 
     def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
-        n_clusters, n_features = centers.shape
-        if n_features > MOST_SCREENED_FEATURES:
-            return Targets(centers)
-        if isinstance(previous, Screened):
-            screens, trial = previous.panel, previous.center_skipping.next()
-            if n_clusters >= FEWEST_CENTERS_TO_SKIP and not len(screens.columns):
-                screens = panel.with_columns(screens)
-            panel.fill_drifts(screens.drifts, centers, previous.centers, screens.scale)
-        else:
-            screens, trial = panel.new_panel(n_clusters, frame_for(centers)), Trial()
-        panel.fill(screens, centers)
-        return Screened(centers, _narrowest(centers), screens, previous is not None, trial)
+        return Screened(centers, previous) if centers.shape[1] <= MOST_SCREENED_FEATURES else Targets(centers)
+
+    def aim_fitted(self, centers: np.ndarray) -> Targets:
+        """A model is often asked about a few rows at a time, so the last one's screens are kept."""
+        last = self._last_fitted
+        if last and last[0].shape == centers.shape and (last[0] == centers).all():
+            return last[1]
+        centers = centers.copy()
+        targets = super().aim_fitted(centers)
+        self._last_fitted = (centers, targets) if centers.size <= MOST_KEPT_CENTER_VALUES else None
+        return targets
 
     def _assign(
         self, block: Block, targets: Screened, labels: Array, state: RowState | None, count: int
     ) -> bool:
-        """Run the assignment kernel. Returns whether every row was in the screens' range."""
+        """Run an assignment kernel. Returns whether every row is sure to be in range."""
         rows, (n_clusters, n_features) = rows_of(block), targets.centers.shape
-        centers = rows_of(targets.exact)
-        has_bounds = state is not None and targets.has_bounds
+        # This depends on shapes alone, so a block never has bounds that an earlier pass left unset.
+        if count == 1 and n_clusters * (rows.n_rows * (10 + n_features / 3) - n_features) < SCREEN_CYCLES:
+            return exact.assign_directly(rows, targets.rows, labels)
+        screens, has_bounds = targets.panel, state is not None and targets.has_bounds
         upper, lower = (NO_BOUNDS, NO_BOUNDS) if state is None else (state.upper, state.lower)
         trial = targets.center_skipping
         skips_centers = (
@@ -98,7 +120,7 @@ class NumbaBackend(ArrayBackend):
         def run(task: slice) -> tuple[int, int, bool]:
             work = workspace_for(task.stop - task.start, n_clusters, n_features, count)
             return assign(
-                *(rows, centers, targets.panel, work, labels, upper, lower),
+                *(rows, targets.rows, screens, work, labels, upper, lower),
                 *(task.start, task.stop, count, has_bounds, skips_centers),
             )
 
@@ -107,7 +129,7 @@ class NumbaBackend(ArrayBackend):
             # Sorting a row costs about as much as scoring it against this many centres.
             overhead = 400 / (4 + n_features / 4)
             trial.record(sum(n_scored) + overhead * sum(n_active), 0.8 * n_clusters * sum(n_active))
-        return all(in_range)
+        return all(in_range) and LONGEST / screens.scale < LARGEST_VALUE
 
     def assign(self, block: Block, targets: Targets, state: RowState) -> None:
         if not isinstance(targets, Screened):
@@ -118,9 +140,7 @@ class NumbaBackend(ArrayBackend):
         if not isinstance(targets, Screened):
             return super().predict(block, targets, validate)
         labels = np.empty(block.n_rows, np.int32)
-        in_range = self._assign(block, targets, labels, None, 1)
-        # A row within the screens' range is finite, which spares a pass to check it.
-        if not in_range or np.abs(targets.panel.origin).max() + LONGEST / targets.panel.scale > LARGEST_VALUE:
+        if not self._assign(block, targets, labels, None, 1):  # which spares most calls a pass
             validate()
         return labels
 
@@ -130,6 +150,14 @@ class NumbaBackend(ArrayBackend):
         labels = np.empty((block.n_rows, count), np.int32)
         self._assign(block, targets, labels.reshape(-1), None, count)
         return labels
+
+    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
+        n_clusters, n_features = targets.centers.shape
+        if block.n_rows > 4 and block.n_rows * n_clusters * (20 + n_features / 3) > 4 * SCREEN_CYCLES:
+            return super().transform(block, targets, dtype)
+        rows, labels = np.divmod(np.arange(block.n_rows * n_clusters), n_clusters)
+        squared = self.distances(block, targets.centers, labels, rows).reshape(-1, n_clusters)
+        return self.convert(self.reported(squared, block), dtype)
 
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
         source, targets, result = rows_of(block), rows_of(Block(centers)), np.empty(len(labels))

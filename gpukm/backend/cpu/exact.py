@@ -38,7 +38,14 @@ from gpukm.backend.cpu.vector import (
     view,
     where,
 )
-from gpukm.backend.exact import LANES, SMALLEST_SQUARED_LENGTH, TICKS_PER_TOLERANCE, product_error, sum_error
+from gpukm.backend.exact import (
+    LANES,
+    LARGEST_VALUE,
+    SMALLEST_SQUARED_LENGTH,
+    TICKS_PER_TOLERANCE,
+    product_error,
+    sum_error,
+)
 from gpukm.backend.limbs import ROUNDER, carry_limb, quotient
 
 for _shared in (product_error, sum_error, carry_limb, quotient):
@@ -76,6 +83,20 @@ def distances(
     for place in range(start, stop):
         index = peek(picks, place) if len(picks) else place
         store(result, place, exact_distance(rows, index, centers, peek(labels, place)))
+
+
+@compiled
+def assign_directly(rows: Rows, centers: Rows, labels: np.ndarray) -> bool:
+    """Label a few rows by every exact distance. Returns whether all were near enough to be in range."""
+    all_in_range = True
+    for index in range(rows.n_rows):
+        label, least = 0, math.inf
+        for center in range(centers.n_rows):
+            squared = exact_distance(rows, index, centers, center)
+            label, least = label + (center - label) * (squared < least), min(least, squared)
+        store(labels, index, label)
+        all_in_range &= least < LARGEST_VALUE
+    return all_in_range
 
 
 @compiled

@@ -31,6 +31,9 @@ FLOAT32, FLOAT64 = KINDS.index("float32"), KINDS.index("float64")
 WIDEST_READ = 16
 CACHE_LINE = 64
 NO_FLOATS = np.empty(0)
+PAGE = 4096
+_PADDING = bytes(8 * WIDEST_READ)
+_NO_TAIL = np.frombuffer(_PADDING, np.uint8)
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -42,7 +45,7 @@ class Rows(NamedTuple):
     n_rows: int
     n_features: int
     kind: int
-    # A vector read may run past its row, so the last rows are read from a padded copy.
+    # A vector read may run past its row. If that could leave the page, the last rows come from a copy.
     first_in_tail: int
     tail: np.ndarray
     scales: np.ndarray
@@ -56,11 +59,13 @@ def _kind(dtype: np.dtype) -> int:
 def rows_of(block: Block) -> Rows:
     values = block.values
     n_rows, n_features = values.shape
-    first_in_tail = max(n_rows - 1 - WIDEST_READ // n_features, 0)
-    tail = np.frombuffer(values[first_in_tail:].tobytes() + bytes(8 * WIDEST_READ), np.uint8)
+    address, row_bytes = values.ctypes.data, n_features * values.itemsize
+    first_in_tail, tail = n_rows, _NO_TAIL
+    if -(address + n_rows * row_bytes) % PAGE < len(_PADDING):
+        first_in_tail = max(n_rows - 1 - WIDEST_READ // n_features, 0)
+        tail = np.frombuffer(values[first_in_tail:].tobytes() + _PADDING, np.uint8)
     scales = NO_FLOATS if block.scales is None else block.scales
-    row_bytes, kind = n_features * values.itemsize, _kind(values.dtype)
-    return Rows(values.ctypes.data, row_bytes, n_rows, n_features, kind, first_in_tail, tail, scales)
+    return Rows(address, row_bytes, n_rows, n_features, _kind(values.dtype), first_in_tail, tail, scales)
 
 
 def _decode(builder: Any, kind: str, address: Any, column: Any, lanes: int) -> Any:

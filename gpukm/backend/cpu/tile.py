@@ -53,6 +53,7 @@ ZERO, INFINITY = np.float32(0), np.float32(np.inf)
 TINY_DISTANCE = math.sqrt(UNDERFLOW)
 # Adding this rounds a float32 in ±127 to a whole number, and leaves that plus 128 in its low byte.
 BYTE_ROUNDER = 2.0**23 + 128
+LINE_OFFSETS = CACHE_LINE * np.arange(8)
 
 
 @inlined
@@ -77,6 +78,8 @@ def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspa
                 )
                 narrow = convert((narrow_values - narrow_origin) * panel.scale, np.float32)
             store(packed, row * NARROW_READ, narrow)
+        for row in range(0, TILE, 4):
+            prefetch(rows.address + peek(order, first + TILE + row) * rows.row_bytes)
         for row in range(0, TILE, 16):
             transpose(packed, row * NARROW_READ, staged, row, TILE, NARROW_READ)
     else:
@@ -105,12 +108,17 @@ def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspa
 
 
 @inlined
-def fetch_rows(rows: Rows, order: np.ndarray, first: int, start: int, stop: int) -> None:
-    """Start loading rows `order[first + start : first + stop]` into the cache."""
-    for row in range(start, min(stop, TILE)):
-        address = rows.address + peek(order, first + row) * rows.row_bytes
-        for line in range(address & -CACHE_LINE, address + rows.row_bytes, CACHE_LINE):
-            prefetch(line)
+def list_lines(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> int:
+    """List the cache lines of rows `order[first:]`, for `score` to fetch one by one as it computes."""
+    n_lines, offsets = 0, LINE_OFFSETS
+    for row in range(TILE):
+        start = rows.address + peek(order, first + row) * rows.row_bytes
+        first_line = start & -CACHE_LINE
+        count = (start + rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
+        for line in range(0, count, 8):
+            store(work.lines, n_lines + line, load(offsets, 0, 8) + (first_line + line * CACHE_LINE))
+        n_lines += count
+    return n_lines
 
 
 @inlined
@@ -157,20 +165,22 @@ def _rank(
 
 
 @inlined
-def score(
-    screen: int, n_chosen: int, rows: Rows, order: np.ndarray, upcoming: int, panel: Panel, work: Workspace
-) -> tuple[Any, Any, Any]:
+def _fetch(fetched: int, n_lines: int, work: Workspace) -> int:
+    if fetched < n_lines:
+        prefetch(peek(work.lines, fetched))
+    return fetched + 1
+
+
+@inlined
+def score(screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspace) -> tuple[Any, Any, Any]:
     """Fill `work.scores` for `work.chosen`. Returns what `_rank` keeps.
 
-    Meanwhile the next tile, `order[upcoming:]`, is fetched a few rows at a time.
+    Meanwhile it fetches `work.lines`. A burst of prefetches would overflow the processor's queue.
     """
-    rows_per_group = (TILE * GROUP + n_chosen - 1) // n_chosen if rows.n_features > NARROW_READ else 0
     fetched = 0
     top = splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
     chosen, centers, n_features = work.chosen, panel.coordinates, panel.coordinates.shape[1]
     for slot in range(0, n_chosen, GROUP):
-        fetch_rows(rows, order, upcoming, fetched, fetched + rows_per_group)
-        fetched += rows_per_group
         a, b, c, d = (
             peek(chosen, slot),
             peek(chosen, slot + 1),
@@ -182,6 +192,7 @@ def score(
             dot_a, dot_b = splat(peek(panel.biases, a), TILE), splat(peek(panel.biases, b), TILE)
             dot_c, dot_d = splat(peek(panel.biases, c), TILE), splat(peek(panel.biases, d), TILE)
             for word in range(n_words):
+                fetched = _fetch(fetched, n_lines, work)
                 row_codes = load(work.codes, word * TILE, TILE)
                 dot_a = byte_dot_add(row_codes, peek(codes, a * n_words + word), dot_a)
                 dot_b = byte_dot_add(row_codes, peek(codes, b * n_words + word), dot_b)
@@ -195,6 +206,7 @@ def score(
         sum_a = sum_b = sum_c = sum_d = splat(ZERO, TILE)
         if screen == PRODUCTS:
             for column in range(n_features):
+                fetched = _fetch(fetched, n_lines, work)
                 x = load(work.staged, column * TILE, TILE)
                 sum_a = multiply_add(x, peek(centers, a * n_features + column), sum_a)
                 sum_b = multiply_add(x, peek(centers, b * n_features + column), sum_b)

@@ -25,6 +25,7 @@ class Workspace(NamedTuple):
     grouped: np.ndarray  # int32: the active rows, by group
     group_starts: np.ndarray  # int32
     addresses: np.ndarray  # int64: where the tile's rows are
+    lines: np.ndarray  # int64: the cache lines of the next tile
     packed: np.ndarray  # float32: a run of columns, row after row
     staged: np.ndarray  # float32 (d, TILE): the tile's rows in the frame
     codes: np.ndarray  # int32 (d / 4, TILE): the same as unsigned bytes
@@ -46,6 +47,7 @@ def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Worksp
         *[(n_rows + 2 * TILE, np.int32)] * 3,
         (max(centers, n_rows // MOST_RADIUS_BANDS + 1), np.int32),
         (TILE, np.int64),
+        (TILE * (columns // 8 + 1), np.int64),
         (16 * WIDEST_READ, np.float32),
         (TILE * columns, np.float32),
         (TILE * columns // 4, np.int32),

@@ -57,9 +57,9 @@ class Centers:
         """Each centre's rounder, and the sums of the two parts of its squares; see `split`."""
         stored = self.stored
         squares = stored.data * stored.data
-        rounders = np.ldexp(2.0, np.frexp(csr.row_sums(squares, stored))[1])
+        rounders = np.ldexp(2.0, np.frexp(csr.lane_sums(squares, stored))[1])
         high, low = split(squares, csr.spread(rounders, stored))
-        return rounders, csr.row_sums(high, stored), csr.row_sums(low, stored)
+        return rounders, csr.lane_sums(high, stored), csr.lane_sums(low, stored)
 
 
 class SparseBackend(ArrayBackend):
@@ -145,7 +145,8 @@ class SparseBackend(ArrayBackend):
             labels[rows] = _least(exact, count)
         return labels
 
-    def transform(self, block: Block, centers: Array, dtype: np.dtype) -> Array:
+    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
+        centers = targets.centers
         result = np.empty((block.n_rows, len(centers)), dtype)
         for span, squared, lengths in self._screened(block, centers):
             rows, labels = np.nonzero(squared <= CANCELLED_SHARE * lengths)
