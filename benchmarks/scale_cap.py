@@ -1,6 +1,6 @@
 """A default fit of a file over four times the memory that its process may allocate (Linux).
 
-The cap is RLIMIT_DATA. It counts all that the process allocates, and not the file's pages in the system's cache.
+The cap is RLIMIT_DATA. It counts all that the process allocates, but not the system's file cache.
 """
 
 import argparse

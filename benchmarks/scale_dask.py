@@ -15,7 +15,7 @@ import psutil
 from distributed import Client, LocalCluster, wait
 
 from benchmarks.libraries import ITERATIONS, estimator, random_rows
-from benchmarks.measure import alternate, inertia, median_seconds, timed
+from benchmarks.measure import Timed, alternate, inertia, median_seconds, timed
 from benchmarks.options import positive_int
 from benchmarks.report import figure, print_header, print_row
 from benchmarks.workloads import CACHE, WORKLOADS, load
@@ -42,6 +42,10 @@ def _fit(library: str, rows: da.Array, start: np.ndarray, iterations: int) -> tu
     return model, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
 
 
+def _time_fit(library: str, rows: da.Array, start: np.ndarray, _: int) -> Timed:
+    return timed(lambda: _fit(library, rows, start, ITERATIONS))
+
+
 def run(args: argparse.Namespace) -> None:
     print(f"{ITERATIONS} iterations on {args.chunks} chunks, median of {args.repeats}:\n")
     print_header("Workload", "Library", "Seconds", "kB an iteration", "Inertia")
@@ -59,10 +63,7 @@ def run(args: argparse.Namespace) -> None:
             wait(rows)
             for library in LIBRARIES:  # loads the kernels
                 _fit(library, rows, start, FEW_ITERATIONS)
-            calls = {
-                name: lambda _, fit=partial(_fit, name, rows, start, ITERATIONS): timed(fit)
-                for name in LIBRARIES
-            }
+            calls = {name: partial(_time_fit, name, rows, start) for name in LIBRARIES}
             for library, runs in alternate(calls, args.repeats).items():
                 # The difference from a short fit leaves out what is sent once, such as the labels.
                 (model, sent), (_, sent_by_few) = runs[-1].result, _fit(library, rows, start, FEW_ITERATIONS)

@@ -84,9 +84,12 @@ class SparseBackend(ArrayBackend):
 
     def load(self, values: Array) -> Array:
         rows = values if sparse.issparse(values) else csr.from_dense(values)
-        # Two types of value keep the kernels to few compilations.
+        # Few types of array keep the kernels to few compilations.
         is_wide = rows.data.itemsize > 2 and rows.data.dtype != np.float32
-        return csr.with_data(rows, rows.data.astype(np.float64 if is_wide else np.float32, copy=False))
+        data = np.require(rows.data, np.float64 if is_wide else np.float32, "CAWE")
+        index_type = np.int32 if max(len(data), rows.shape[1]) < 2**31 else np.int64
+        indices, indptr = (np.require(part, index_type, "CAWE") for part in (rows.indices, rows.indptr))
+        return csr.from_parts(data, indices, indptr, rows.shape[1])
 
     def widen(self, block: Block) -> Array:
         return self.points(block).toarray()

@@ -50,11 +50,15 @@ def row_sums(terms: np.ndarray, rows: Array) -> np.ndarray:
     return np.bincount(row_numbers(rows), terms, rows.shape[0]).astype(np.float64, copy=False)
 
 
-def squared_lengths(rows: Array) -> np.ndarray:
-    """What `exact.squared_lengths` gives for the dense rows: the zeros left out would change no sum."""
+def lane_sums(terms: np.ndarray, rows: Array) -> np.ndarray:
+    """Add each row's terms in the fixed order of `exact`. The zeros left out would change no sum."""
     lanes = row_numbers(rows) * LANES + rows.indices % LANES
-    partial_sums = np.bincount(lanes, rows.data * rows.data, rows.shape[0] * LANES)
+    partial_sums = np.bincount(lanes, terms, rows.shape[0] * LANES)
     return partial_sums.reshape(-1, LANES).cumsum(axis=1, dtype=np.float64)[:, -1]
+
+
+def squared_lengths(rows: Array) -> np.ndarray:
+    return lane_sums(rows.data * rows.data, rows)
 
 
 def spans_by_size(sizes: np.ndarray, most: int) -> Iterator[slice]:

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backend.cpu.jit import compiled, inlined
-from gpukm.backend.cpu.vector import load, multiply_add, peek, splat, store
+from gpukm.backend.cpu.rows import add_lanes, prefetch
+from gpukm.backend.cpu.vector import load, load_first, multiply_add, peek, splat, store
 from gpukm.backend.exact import LANES, product_error
 from gpukm.backend.limbs import ROUNDER
 from gpukm.backend.sparse.array import MOST_EXACT_NONZEROS, SPOILED_SHARE, UNDERFLOW, split
 
 inlined(split)
 inlined(product_error)
+
+# The panel outgrows the caches, so its rows are asked for this many stored values early.
+ENTRIES_AHEAD = 17
 
 
 class Rows(NamedTuple):
@@ -65,15 +69,17 @@ def compress(centers: Centers, start: int, stop: int) -> None:
 @compiled
 def split_lengths(dense: np.ndarray, parts: np.ndarray, start: int, stop: int) -> None:
     for center in range(start, stop):
-        squared = highs = lows = 0.0
-        for value in dense[center]:
-            squared += value * value
-        rounder = math.ldexp(2.0, math.frexp(squared)[1])
-        for value in dense[center]:
-            high, low = split(value * value, rounder)
-            highs += high
-            lows += low
-        parts[center, 0], parts[center, 1], parts[center, 2] = rounder, highs, lows
+        values, squared = dense[center], splat(0.0, LANES)
+        for column in range(0, len(values), LANES):
+            run = load_first(values, column, len(values) - column, LANES)
+            squared += run * run
+        rounder = math.ldexp(2.0, math.frexp(add_lanes(squared))[1])
+        highs, lows = splat(0.0, LANES), splat(0.0, LANES)
+        for column in range(0, len(values), LANES):
+            run = load_first(values, column, len(values) - column, LANES)
+            high, low = split(run * run, splat(rounder, LANES))
+            highs, lows = highs + high, lows + low
+        parts[center, 0], parts[center, 1], parts[center, 2] = rounder, add_lanes(highs), add_lanes(lows)
 
 
 @compiled
@@ -156,13 +162,18 @@ def _dot_products(rows: Rows, row: int, panel: np.ndarray, dots: np.ndarray) -> 
     first, last, scale, width = rows.indptr[row], rows.indptr[row + 1], _scale(rows, row), panel.shape[1]
     for group in range(0, width, LANES):
         store(dots, group, splat(0.0, LANES))
-    squared = 0.0
+    squared, address = 0.0, np.int64(panel.ctypes.data)
     for entry in range(first, last, 2):  # two at a time halves the traffic to `dots`
         other = min(entry + 1, last - 1)
         a, b = peek(rows.data, entry) * scale, peek(rows.data, other) * scale * (other - entry)
         a_start, b_start = peek(rows.indices, entry) * width, peek(rows.indices, other) * width
         squared += a * a + b * b
+        ahead = min(entry + ENTRIES_AHEAD, len(rows.indices) - 1)
+        a_next = address + 8 * width * peek(rows.indices, ahead)
+        b_next = address + 8 * width * peek(rows.indices, max(ahead - 1, 0))
         for group in range(0, width, LANES):
+            prefetch(a_next + 8 * group)
+            prefetch(b_next + 8 * group)
             both = splat(a, LANES) * load(panel, a_start + group, LANES)
             both = multiply_add(splat(b, LANES), load(panel, b_start + group, LANES), both)
             store(dots, group, load(dots, group, LANES) + both)
