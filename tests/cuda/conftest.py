@@ -10,7 +10,7 @@ def tuned(request):
     if request.param == "real":
         path = CUDA_PATHS["triton"]()
     else:
-        path = simulated(shared_bytes={"hopper": 232_448, "ada": 101_376, "turing": 65_536}[request.param])
+        path = simulated(capability={"hopper": 90, "ada": 89, "turing": 75}[request.param])
     with path:
         backend = cuda.open_cuda(None)
         with backend.activate():

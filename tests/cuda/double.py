@@ -32,9 +32,9 @@ MOVING = {"concatenate", "copy", "ravel", "reshape", "stack", "take_along_axis",
 class Machine:
     """The state behind one stand-in module."""
 
-    def __init__(self, n_devices, memory, capability, shared_bytes):
+    def __init__(self, n_devices, memory, capability):
         self.n_devices, self.memory, self.capability = n_devices, memory, capability
-        self.attributes = {"MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": shared_bytes}
+        self.attributes = {"MultiProcessorCount": 2}
         self.counts, self.used, self.peak = Counter(), Counter(), Counter()
         self.hidden_bytes = 0  # taken by another process after gpukm asked what is free
         self.local, self.lock = threading.local(), threading.RLock()
@@ -305,9 +305,9 @@ def _like(original, **members):
     return types.SimpleNamespace(**members)
 
 
-def cupy_double(n_devices=2, memory=1 << 28, capability=90, shared_bytes=232_448):
+def cupy_double(n_devices=2, memory=1 << 28, capability=90):
     """A new module that stands for CuPy. Its `machine` has the counts."""
-    machine = Machine(n_devices, memory, capability, shared_bytes)
+    machine = Machine(n_devices, memory, capability)
 
     def empty(shape, dtype=float):
         host = np.empty(shape, dtype)

@@ -70,6 +70,8 @@ def interpreting():
         for owner, names in ((tl, FUNCTIONS.split()), (tl.tensor, METHODS)):
             for name in names:
                 stack.enter_context(mock.patch.object(owner, name, replayed(name, getattr(owner, name))))
+        # Triton 3.6 converts a loop bound in a way that NumPy 2.4 refuses.
+        stack.enter_context(mock.patch.object(tl.tensor, "__index__", lambda self: self.handle.data.item()))
         patch.setattr(JITFunction, "__call__", lambda self, *args, **kwargs: self.fn(*args, **kwargs))
         for name, mask_at in (
             ("create_masked_load", 1),

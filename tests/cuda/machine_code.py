@@ -19,7 +19,7 @@ CARDS = {75: 65_536, 80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 100: 23
 
 def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, k=5):
     """Call each method of the backend once, and list what it asks for instead of running it."""
-    xp, asked = cupy_double(capability=capability, shared_bytes=CARDS[capability]), []
+    xp, asked = cupy_double(capability=capability), []
     backend = TritonBackend(xp, 0)
     backend.launch.load = lambda variant: asked.append(variant) or (lambda *_: None)
     factors = xp.ones(n_rows) if cosine else None

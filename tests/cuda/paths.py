@@ -36,7 +36,7 @@ def simulated(kernels=True, self_check=False, **machine):
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         if kernels:
-            pytest.importorskip("triton", "3.9", reason="needs the interpreter of Triton 3.9 or later")
+            pytest.importorskip("triton")
             from tests.cuda.interpreter import interpret, interpreting
 
             stack.enter_context(interpreting())

@@ -4,6 +4,7 @@ Most of its time goes to the front end, whose output depends only on types and c
 a kind runs the front end and records the steps that it asks the builder for. Later calls repeat the steps.
 """
 
+import triton
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.interpreter import interpreter_semantic as semantic
@@ -41,6 +42,9 @@ class _Recorder:
 
 def replayed(name, builtin):
     """Wrap a function of `triton.language` that returns one tensor."""
+
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9):
+        return builtin  # each function then has a front end of its own
 
     def call(*args, **kwargs):
         if isinstance(semantic.builder, _Recorder):

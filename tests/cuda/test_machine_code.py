@@ -42,8 +42,9 @@ def assert_sound(variant, capability):
 
 def first_screens():
     """Each card with one width for each of its tiles."""
-    for capability, shared_bytes in CARDS.items():
-        widths = {(cascade(width, shared_bytes)[0], width > 16): width for width in WIDTHS}
+    for capability in CARDS:
+        tiles = {width: cascade(width, capability)[0] for width in WIDTHS}
+        widths = {(tile, tile.needs_slab(width)): width for width, tile in tiles.items()}
         yield from ((capability, width) for width in widths.values())
 
 

@@ -46,13 +46,16 @@ def _exact_bounds(squared: Value, scale: Value) -> Value:
 
 
 @jit
-def _framed(
-    source: Value, frame: Value, rows: Value, columns: Value, D: tl.constexpr, LIMIT: tl.constexpr
-) -> Value:
-    """Rows in the frame, as clamped float32. The origin's type is that of the subtraction."""
-    origin = tl.load(frame[0] + columns, columns < D, 0.0)
-    numbers = read(source, rows, columns, columns < D, D, origin.dtype)
-    return tl.clamp(((numbers - origin) * frame[1].to(origin.dtype)).to(tl.float32), -LIMIT, LIMIT)
+def _into_frame(numbers: Value, frame: Value, columns: Value, D: tl.constexpr, LIMIT: tl.constexpr) -> Value:
+    """Clamped float32 coordinates of numbers that have the type of the frame's origin."""
+    centred = numbers - tl.load(frame[0] + columns, columns < D, 0.0)
+    return tl.clamp((centred * frame[1].to(centred.dtype)).to(tl.float32), -LIMIT, LIMIT)
+
+
+@jit
+def _framed(source: Value, frame: Value, rows: Value, columns: Value, D: tl.constexpr) -> Value:
+    numbers = read(source, rows, columns, columns < D, D, frame[0].dtype.element_ty)
+    return _into_frame(numbers, frame, columns, D, SINGLE_LIMIT)
 
 
 @jit
@@ -60,13 +63,18 @@ def _halved(
     source: Value, frame: Value, rows: Value, start: Value, D: tl.constexpr, DEPTH: tl.constexpr
 ) -> Value:
     """DEPTH columns of rows as fp16, their squared lengths, and those of what the rounding lost."""
-    # In strips of 16 columns only a few threads share a row, so its sums take few shuffles.
-    columns = start + 16 * tl.arange(0, DEPTH // 16)[:, None, None] + tl.arange(0, 16)[None, None, :]
-    framed = _framed(source, frame, rows[None, :, None], columns, D, HALF_LIMIT)
+    # Read as a stack of strips 16 wide, few threads share a row, so its sums take few shuffles.
+    ROWS: tl.constexpr = rows.shape[0]
+    STRIPS: tl.constexpr = DEPTH // 16
+    stacked_rows = tl.reshape(tl.broadcast_to(rows[None, :], (STRIPS, ROWS)), (STRIPS * ROWS,))
+    stacked = start + tl.arange(0, STRIPS * ROWS)[:, None] // ROWS * 16 + tl.arange(0, 16)[None, :]
+    numbers = read(source, stacked_rows[:, None], stacked, stacked < D, D, frame[0].dtype.element_ty)
+    columns = start + tl.arange(0, STRIPS)[:, None, None] * 16 + tl.arange(0, 16)[None, None, :]
+    framed = _into_frame(tl.reshape(numbers, (STRIPS, ROWS, 16)), frame, columns, D, HALF_LIMIT)
     halves = framed.to(tl.float16)
     lost = framed - halves.to(tl.float32)
     squares, losses = tl.sum(tl.sum(framed * framed, 0), 1), tl.sum(tl.sum(lost * lost, 0), 1)
-    return tl.reshape(tl.permute(halves, (1, 0, 2)), (rows.shape[0], DEPTH)), squares, losses
+    return tl.reshape(tl.permute(halves, (1, 0, 2)), (ROWS, DEPTH)), squares, losses
 
 
 @jit
@@ -96,7 +104,7 @@ def aim(
     shifts = tl.zeros((PANEL,), tl.float64)
     for start in range(0, D, DEPTH):
         columns = start + tl.arange(0, DEPTH)[None, :]
-        framed = _framed(source, frame, rows[:, None], columns, D, SINGLE_LIMIT)
+        framed = _framed(source, frame, rows[:, None], columns, D)
         tl.store(panel + columns * PANEL, tl.where(is_real[:, None], framed, FAR), columns < PADDED_D)
         if halves is not None:
             rounded, square, loss = _halved(source, frame, rows, start, D, DEPTH)
@@ -223,19 +231,22 @@ def _scan_products(
     """The shortlist by fp16 products, the rows' squared lengths, and how far the best score may be low."""
     ROWS: tl.constexpr = rows.shape[0]
     depths = tl.arange(0, DEPTH)
+    squares = tl.zeros((ROWS,), tl.float32)
+    losses = tl.zeros((ROWS,), tl.float32)
+    parts: Value = ()
     if slab is None:
-        rounded, squares, losses = _halved(source, frame, rows, 0, D, DEPTH)
+        for offset in tl.static_range(0, D, DEPTH):
+            kept, square, loss = _halved(source, frame, rows, offset, D, DEPTH)
+            parts += (kept,)
+            squares, losses = squares + square, losses + loss
     else:
         # Wide rows are rounded once, into memory of this program's own, and read back for each tile.
         slab += own_indices(ROWS)[:, None] * PADDED_D + depths[None, :]
-        squares = tl.zeros((ROWS,), tl.float32)
-        losses = tl.zeros((ROWS,), tl.float32)
         tl.debug_barrier()
         for start in tl.range(0, D, DEPTH, num_stages=1):
             part, square, loss = _halved(source, frame, rows, start, D, DEPTH)
             tl.store(slab + start, part)
-            squares += square
-            losses += loss
+            squares, losses = squares + square, losses + loss
         tl.debug_barrier()
     reach = tl.maximum(tl.sqrt(squares), tl.sqrt(losses) * (1 / HALF_SHARE))
     own_terms = squares * (1 - slack)
@@ -244,10 +255,11 @@ def _scan_products(
     for first in range(0, k, CENTERS):
         indices = first + tl.arange(0, CENTERS)
         tile = halves + indices[None, :].to(tl.int64) * PADDED_D + depths[:, None]
+        products = tl.zeros((ROWS, CENTERS), tl.float32)
         if slab is None:
-            products = tl.dot(rounded, tl.load(tile))
+            for step in tl.static_range(len(parts)):
+                products = tl.dot(parts[step], tl.load(tile + step * DEPTH), products)
         else:
-            products = tl.zeros((ROWS, CENTERS), tl.float32)
             for start in range(0, D, DEPTH):
                 products = tl.dot(tl.load(slab + start), tl.load(tile + start), products)
         scores = tl.fma(-reach[:, None], tl.load(radii + indices)[None, :], products)
@@ -279,12 +291,12 @@ def _scan_differences(
     columns: Value = ()
     if D == DEPTH:
         for depth in tl.static_range(D):
-            column = _framed(source, frame, rows, tl.full((), depth, tl.int32), D, SINGLE_LIMIT)
+            column = _framed(source, frame, rows, tl.full((), depth, tl.int32), D)
             squares = tl.fma(column, column, squares)
             columns += (column,)
     else:
         for feature in range(D):
-            framed = _framed(source, frame, rows, tl.full((), feature, tl.int32), D, SINGLE_LIMIT)
+            framed = _framed(source, frame, rows, tl.full((), feature, tl.int32), D)
             squares = tl.fma(framed, framed, squares)
     shortlist = _empty_shortlist(ROWS, RANKS)
     for first in range(0, k, PANEL):
@@ -295,9 +307,7 @@ def _scan_differences(
                 if D == DEPTH:
                     row_part = columns[step]
                 else:
-                    row_part = _framed(
-                        source, frame, rows, tl.full((), start + step, tl.int32), D, SINGLE_LIMIT
-                    )
+                    row_part = _framed(source, frame, rows, tl.full((), start + step, tl.int32), D)
                 difference = row_part[None, :] - tl.load(panel + (start + step) * PANEL)
                 scores = tl.fma(difference, difference, scores)
         shortlist = _shortlisted(shortlist, scores, first, 0)

@@ -84,15 +84,16 @@ def accumulate(
     tl.store(queue + tl.cumsum(changed.to(tl.int32), 0) - 1, span, changed)
     n_changed = tl.sum(changed.to(tl.int32))
     tl.debug_barrier()
+    cells = tl.arange(0, ROWS * WIDTH)  # flat, so that a warp's atomics fall side by side
     for first in range(0, n_changed, ROWS):
-        places = first + tl.arange(0, ROWS)[:, None]
+        places = first + cells // WIDTH
         rows = tl.load(queue + tl.minimum(places, n_changed - 1))
         copy = (rows % n_copies).to(tl.int64) * k
         old_labels = tl.load(counted + rows)
         new_sums = sums + (copy + tl.load(labels + rows)) * n_limbs * (D + 1)
         old_sums = sums + (copy + old_labels) * n_limbs * (D + 1)
         for start in range(0, D + 1, WIDTH):
-            columns = start + tl.arange(0, WIDTH)[None, :]
+            columns = start + cells % WIDTH
             live = places < n_changed
             terms = read((values, scales), rows, columns, live & (columns < D), D, tl.float64)
             terms = tl.where(live & (columns == D), 1.0, terms)

@@ -1,7 +1,8 @@
-"""Tile sizes of the screens, by the width of the data and the shared memory of the card."""
+"""Tile sizes of the screens, by the width of the data and the kind of card."""
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 # Up to this width, direct differences cost about as much as scanning the scores of a matrix product.
@@ -21,23 +22,29 @@ class Tile(NamedTuple):
     warps: int = 4
     stages: int = 1
 
+    def needs_slab(self, n_features: int) -> bool:
+        """Whether rows are too wide to stay on the chip."""
+        return self.by_products and n_features > 2 * self.depth
 
-# Least shared memory of a block, widest data, then the first screen's rows, centres, depth, warps, stages.
-# The first line that fits is used. Rows no wider than the depth stay on the chip for all centres.
+
+# Blocks of these may have 99 KB of shared memory or more.
+AMPERE_AND_LATER = range(80, 1000)
+
+# Compute capabilities, widest data, then the first screen's rows, centres, depth, warps and stages.
+# The first line that fits is used. Rows of up to two depths stay on the chip for all centres.
 PRODUCT_TILES = (
-    (96_000, 16, 128, 32, 16, 4, 2),
-    (96_000, 32, 128, 32, 32, 4, 2),
-    (200_000, 64, 128, 64, 64, 4, 2),
-    (200_000, 128, 128, 64, 128, 4, 2),
-    (200_000, None, 128, 256, 64, 8, 3),
-    (96_000, 64, 128, 32, 64, 4, 2),
-    (96_000, 128, 128, 32, 128, 4, 2),
-    (96_000, None, 128, 128, 64, 8, 3),
-    (0, None, 64, 64, 16, 4, 1),  # Turing, for which Triton multiplies without tensor cores
+    (AMPERE_AND_LATER, 16, 128, 32, 16, 4, 2),
+    (AMPERE_AND_LATER, 32, 128, 32, 32, 4, 2),
+    ((90, 100), 128, 128, 64, 64, 4, 2),
+    ((90,), None, 128, 256, 64, 8, 3),
+    (AMPERE_AND_LATER, 128, 128, 32, 64, 4, 2),
+    (AMPERE_AND_LATER, None, 128, 128, 64, 8, 3),
+    (range(80), None, 64, 64, 16, 4, 1),  # Triton multiplies without tensor cores on these
 )
 
 
-def cascade(n_features: int, shared_bytes: int) -> list[Tile]:
+@lru_cache(maxsize=64)
+def cascade(n_features: int, capability: int) -> list[Tile]:
     """The screens that a row goes through until one is sure of its label.
 
     Tables are padded for the first, so the others' centre counts and depths divide its own.
@@ -46,8 +53,8 @@ def cascade(n_features: int, shared_bytes: int) -> list[Tile]:
         return [Tile(False, 2, 512, PANEL, n_features), Tile(False, 5, 128, PANEL, n_features)]
     first = next(
         Tile(True, 2, *sizes)
-        for least_shared, widest, *sizes in PRODUCT_TILES
-        if shared_bytes >= least_shared and n_features <= (widest or n_features)
+        for cards, widest, *sizes in PRODUCT_TILES
+        if capability in cards and n_features <= (widest or n_features)
     )
     second = first._replace(ranks=9, rows=64, centers=32, warps=4)
     return [first, second, Tile(False, 5, 128, PANEL, 4)]

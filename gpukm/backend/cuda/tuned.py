@@ -95,8 +95,8 @@ class TritonBackend(CupyBackend):
         super().__init__(cupy, index)
         device = cupy.cuda.Device(index)
         self.n_processors = device.attributes["MultiProcessorCount"]
-        self.shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
-        self.launch = Launcher(cupy, int(device.compute_capability))
+        self.capability = int(device.compute_capability)
+        self.launch = Launcher(cupy, self.capability)
         self.fault = ""
         self._checking = threading.RLock()
         self._has_passed: dict[tuple[Any, ...], bool] = {}  # False while the check runs
@@ -171,7 +171,7 @@ class TritonBackend(CupyBackend):
     @_tuned
     def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
         xp, (k, n_features) = self.xp, centers.shape
-        first = cascade(n_features, self.shared_bytes)[0]
+        first = cascade(n_features, self.capability)[0]
         padded_k, padded_d = _padded(k, first.centers), _padded(n_features, first.depth)
         tables = Tables(
             centers,
@@ -197,7 +197,7 @@ class TritonBackend(CupyBackend):
     def assign(self, block: Block, targets: Targets, state: RowState) -> None:
         assert isinstance(targets, Tables)
         xp, (n_rows, n_features) = self.xp, block.values.shape
-        screens, padded_d = cascade(n_features, self.shared_bytes), targets.singles.shape[1]
+        screens, padded_d = cascade(n_features, self.capability), targets.singles.shape[1]
         queues, counts = xp.empty(2 * n_rows, np.int32), xp.zeros(len(screens) + 1, np.int32)
         shared = state.labels, state.upper, state.lower, queues, counts, n_rows, len(targets.centers)
         size = 1024
@@ -213,7 +213,7 @@ class TritonBackend(CupyBackend):
         for stage, tile in enumerate(screens):
             # Later stages seldom have many rows, and idle programs are not free.
             programs, slab = self._programs(n_rows, tile.rows, 8 if stage else 64), None
-            if tile.by_products and padded_d > tile.depth:
+            if tile.needs_slab(n_features):
                 # Slabs take the place of the array code's batches in the workspace.
                 affordable = max(16 * self.batch_elements // (tile.rows * padded_d), 1)
                 programs = min(self._programs(n_rows, tile.rows, 2), affordable)
@@ -276,7 +276,7 @@ class TritonBackend(CupyBackend):
         self.launch(
             sum_kernels.accumulate,
             _count(n_rows, span),
-            # Flat values are not read in vectors, so that a warp's atomics fall side by side.
+            # Flat values are read one to a thread, as the atomics need them.
             *(block.values.ravel(), block.scales, block.weights, state.labels, state.counted),
             *(xp.empty(n_rows, np.int32), copies, n_rows, n_copies, len(sums), *grid),
             D=n_features,
