@@ -15,6 +15,7 @@ from functools import cache, partial
 
 import cupy as real
 import numpy as np
+from cupy.random import Generator
 
 FUNCTIONS = (
     "arange argpartition argsort concatenate cumsum einsum flatnonzero full lexsort nonzero ones partition "
@@ -339,7 +340,7 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90):
         rng = np.random.default_rng(seed)
 
         def draw(name, *args, **kwargs):
-            check_call(getattr(real.random.Generator, name), (None, *args), kwargs)
+            check_call(getattr(Generator, name), (None, *args), kwargs)
             return machine.call(getattr(rng, name), args, kwargs)
 
         return types.SimpleNamespace(

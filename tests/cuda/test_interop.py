@@ -102,7 +102,7 @@ def test_device_arrays_must_be_tables(cupy, shape):
         KMeans(1).fit(cupy.zeros(shape))
 
 
-@pytest.mark.parametrize("path", ["cupy-double", "cupy"])
+@pytest.mark.parametrize("path", ["cupy-double", pytest.param("cupy", id="real")])
 def test_casts_keep_subnormals(path):
     tiny = np.array([0, 0.49, 0.5, 1, 1.5, 2.5, 1000.3, 2**23 - 0.4, 2**23, 2**40]) * 2.0**-149
     doubles = np.concatenate([tiny, -tiny])

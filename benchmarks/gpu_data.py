@@ -1,0 +1,103 @@
+"""The GPU benchmark's shapes, their data, and the card's own limits. CuPy loads in the workers."""
+
+import statistics
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.measure import timed
+from gpukm.backend.cuda.discovery import import_cupy
+from gpukm.backend.pairwise import spans
+
+KINDS = ("blobs", "noise")
+BATCH_VALUES = 1 << 25
+
+
+class Shape(NamedTuple):
+    n_rows: int
+    n_features: int
+    k: int
+
+    def __str__(self) -> str:
+        return f"{self.n_rows:,} x {self.n_features}, k={self.k}"
+
+
+SHAPES = (
+    Shape(100_000, 32, 16),
+    Shape(10_000_000, 16, 64),
+    Shape(10_000_000, 64, 256),
+    Shape(10_000_000, 128, 1024),
+    Shape(1_000_000, 768, 4096),
+    Shape(100_000_000, 3, 256),
+)
+
+
+def generate(shape: Shape, kind: str) -> Any:
+    """Float32 rows on the GPU: standard normal, or that around k standard normal means."""
+    rng = import_cupy().random.default_rng(0)
+    X = rng.standard_normal((shape.n_rows, shape.n_features), dtype=np.float32)
+    if kind == "blobs":
+        means = rng.standard_normal((shape.k, shape.n_features), dtype=np.float32)
+        for span in spans(shape.n_rows, BATCH_VALUES // shape.n_features):
+            X[span] += means[rng.integers(0, shape.k, size=span.stop - span.start)]
+    return X
+
+
+def gpu_seconds(call: Callable[[], object], repeats: int) -> float:
+    """The median time until the GPU has finished."""
+    device = import_cupy().cuda.Device()
+    device.synchronize()
+    return statistics.median(timed(lambda: (call(), device.synchronize())).seconds for _ in range(repeats))
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most device memory that `call` takes, by any allocator, sampled every millisecond."""
+    device, done = import_cupy().cuda.Device(), threading.Event()
+    free = [device.mem_info[0]]
+
+    def watch() -> None:
+        while not done.wait(1e-3):
+            free.append(device.mem_info[0])
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        call()
+    finally:
+        done.set()
+        watcher.join()
+    return free[0] - min(*free, device.mem_info[0])
+
+
+class Limits(NamedTuple):
+    bytes_per_second: float
+    flops: float
+
+    def seconds(self, shape: Shape) -> float:
+        """The least time for an iteration that reads every row and scores it against every centre."""
+        values = shape.n_rows * shape.n_features
+        return max(4 * values / self.bytes_per_second, 2 * values * shape.k / self.flops)
+
+
+def measure_limits(size: int) -> Limits:
+    """The card's copy bandwidth, and its rate for a product of two square fp16 matrices."""
+    cupy = import_cupy()
+    matrix = cupy.random.default_rng(0).standard_normal((size, size), dtype=np.float32).astype(np.float16)
+    values = cupy.zeros(4 * matrix.size, np.float32)
+    copy, product = (gpu_seconds(call, 9) for call in (values.copy, lambda: matrix @ matrix))
+    return Limits(2 * values.nbytes / copy, 2 * size**3 / product)
+
+
+def wrong_labels(X: Any, centers: Any, labels: Any) -> int:
+    """Count the rows for which float64 finds a strictly nearer centre."""
+    cupy, wrong = import_cupy(), 0
+    centers, labels = cupy.asarray(centers).astype(np.float64), cupy.asarray(labels)
+    lengths = (centers * centers).sum(axis=1)
+    for span in spans(len(X), BATCH_VALUES // max(centers.shape)):
+        rows = X[span].astype(np.float64)
+        nearest = (lengths - 2 * rows @ centers.T).argmin(axis=1)
+        given, best = (rows - centers[choice] for choice in (labels[span], nearest))
+        wrong += int(((given * given).sum(axis=1) > (best * best).sum(axis=1)).sum())
+    return wrong
