@@ -13,6 +13,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from gpukm.backend.limbs import Grid, check_cost
+from gpukm.backend.sparse.array import SparseBackend
 from gpukm.backend.types import Array, Block, Extent, RowState, Targets
 from gpukm.data.feed import Feed
 from gpukm.data.source import Source, is_on_device
@@ -129,6 +130,14 @@ class Shard:
         return self._sums
 
     @_operation
+    def means(self, centers: Array, grid: Grid) -> tuple[Array, Array]:
+        """Each cluster's mean and weight, for a shard that holds all the rows."""
+        if isinstance(self.backend, SparseBackend) and len(self.feed.row_numbers) == 1:
+            [(_, block, state)] = self._assigned(centers)
+            return self.backend.block_means(block, state.labels, len(centers), grid)
+        return self.backend.means(self.sums(centers, grid), grid)
+
+    @_operation
     def unweighted_sums(self, grid: Grid) -> Array:
         """The exact sums of all rows as one cluster, each of weight 1."""
         sums = self._new_sums(1, self.feed.sources[0].array.shape[1], grid)
@@ -169,9 +178,7 @@ class Shard:
             if block.weights is not None:
                 costs *= block.weights > 0
             self.backend.settle_largest(block, centers, labels, costs, count)
-            rank = max(len(costs) - count, 0)
-            cutoff = xp.partition(costs, rank)[rank]
-            rows = xp.concatenate([xp.flatnonzero(costs > cutoff), xp.flatnonzero(costs == cutoff)[:count]])
+            rows = _largest(costs, count, xp)
             weights = xp.ones(len(rows)) if block.weights is None else block.weights[rows]
             columns = -costs[rows], rows + self.feed.row_numbers[place.start], labels[rows], weights
             found += zip(*(self.backend.to_host(column).tolist() for column in columns), strict=True)
@@ -284,6 +291,20 @@ class Shard:
             return (self.backend.transform(block, targets, dtype),)
 
         return self._answer(compute)
+
+
+def _largest(values: Array, count: int, xp: Array) -> Array:
+    """The places of the `count` largest values. Ties go to the first."""
+
+    def cutoff(among: Array) -> Array:
+        rank = max(len(among) - count, 0)
+        return xp.partition(among, rank)[rank]
+
+    # Selecting is slow, and a sample's cutoff rules out nearly everything.
+    places = xp.flatnonzero(values >= cutoff(values[:: max(min(len(values) // (4 * count), 64), 1)]))
+    contenders = values[places]
+    least = cutoff(contenders)
+    return xp.concatenate([places[contenders > least], places[contenders == least][:count]])
 
 
 def _tickets(first_row: int, n_rows: int, seed: int, xp: Array) -> Array:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 
 from gpukm.backend.array import ArrayBackend
+from gpukm.backend.interrupts import shielded
 
 
 @cache
 def compiled_backend() -> ArrayBackend:
-    from gpukm.backend.cpu.backend import NumbaBackend
-
-    return NumbaBackend()
+    return shielded(import_module, "gpukm.backend.cpu.backend").NumbaBackend()
 
 
 def describe() -> str:

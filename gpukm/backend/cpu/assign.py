@@ -7,23 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backend.cpu.jit import compiled, inlined
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, compiled, inlined
 from gpukm.backend.cpu.panel import TILE, Panel
 from gpukm.backend.cpu.rows import Rows, exact_distance
 from gpukm.backend.cpu.skipping import choose_centers, group_rows, select_rows
+from gpukm.backend.cpu.staging import NARROW_READ, locate_rows, stage_bytes, stage_floats
 from gpukm.backend.cpu.tile import (
     BYTES,
     DIFFERENCES,
     INFINITY,
-    NARROW_READ,
     PRODUCTS,
     TINY_DISTANCE,
     ceiling,
     floor,
-    list_lines,
-    quantise,
     score,
-    stage,
 )
 from gpukm.backend.cpu.vector import (
     bits,
@@ -142,15 +139,16 @@ def assign(
 
     n_chosen, pivot, n_scored, all_in_range = n_clusters, -1, 0, True
     cheapest = DIFFERENCES if n_features <= NARROW_READ else BYTES if panel.codes.shape[1] else PRODUCTS
-    held_screen, held_until = cheapest, 0
+    held_screen, held_until, dense_until, n_misses = cheapest, 0, 0, 0
     for first in range(0, n_active, TILE):
         n_live = min(n_active - first, TILE)
-        stage(rows, order, first, panel, work)
-        n_lines = list_lines(rows, order, first + TILE, work) if n_features > NARROW_READ else 0
-        live = bits(lane_numbers(TILE) < n_live)
-        all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
-        if skips_centers:
+        live, n_lines = bits(lane_numbers(TILE) < n_live), locate_rows(rows, order, first, work)
+        if skips_centers and first >= dense_until:
             n_chosen, pivot = choose_centers(labels, upper, first, pivot, panel, work)
+            n_misses = n_misses + 1 if n_chosen == n_clusters else 0
+            if n_misses > 1:  # the full list serves any rows, and the next ones are likely to need it
+                dense_until = first + n_misses * n_misses * TILE
+                store(work.lanes, SKIPPED, splat(INFINITY, TILE))
         for slot in range(n_chosen, n_chosen + GROUP):
             store(work.chosen, slot, n_clusters)
         n_scored += n_chosen * n_live
@@ -159,8 +157,10 @@ def assign(
         if screen == BYTES and n_chosen < FEWEST_BYTE_CENTERS * count:
             screen = PRODUCTS
         while True:
-            if screen == BYTES:
-                quantise(panel.codes.shape[1], panel.slack, work)
+            if BYTE_DOT_BITS > 0 and screen == BYTES:
+                stage_bytes(rows, panel, work)
+            else:
+                stage_floats(rows, panel, work)
             best, leader, second = score(screen, n_chosen, n_lines, panel, work)
             store(work.leading_scores, 0, best)
             store(work.leaders, 0, leader)
@@ -183,6 +183,7 @@ def assign(
             screen += 1
             held_screen, held_until = screen, first + PATIENCE * TILE
 
+        all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
         clearance = floor(screen, maximum(second, threshold), panel.slack, work)
         store(
             work.lanes,

@@ -227,26 +227,23 @@ class NumbaBackend(ArrayBackend):
     def move(
         self, sums: Array, grid: Grid, centers: Array, dtype: np.dtype, unit: bool, tolerance: float
     ) -> Move:
-        return self.blend(sums, grid, centers, np.zeros(len(centers)), dtype, unit, tolerance)[0]
+        means, weights = self.means(sums, grid)
+        return self.blend(means, weights, centers, np.zeros(len(centers)), dtype, unit, tolerance)[0]
 
     def blend(
         self,
-        sums: Array,
-        grid: Grid,
+        means: Array,
+        weights: Array,
         centers: Array,
         earlier: Array,
         dtype: np.dtype,
         unit: bool,
         tolerance: float,
     ) -> tuple[Move, Array]:
-        n_clusters, n_limbs, width = sums.shape
-        moved, weights = np.empty(centers.shape), np.empty(n_clusters)
         rule = dtype.itemsize == 4, unit, max(tolerance, SMALLEST_TOLERANCE)
-
-        def run(task: slice) -> tuple[int, int]:
-            exact.means(sums, grid.units, moved, weights, task.start, task.stop)
-            return exact.finish_move(moved[task], weights[task], earlier[task], centers[task], *rule)
-
-        tasks = threads.split(n_clusters, (n_limbs + 1) * (width + 16), 2)
-        n_empty, ticks = map(sum, zip(*threads.run(run, tasks), strict=True))
-        return Move(moved, n_empty, ticks <= TICKS_PER_TOLERANCE), weights
+        counts = threads.run(
+            lambda task: exact.finish_move(means[task], weights[task], earlier[task], centers[task], *rule),
+            threads.split(len(centers), 2 * centers.shape[1] + 16, 1),
+        )
+        n_empty, ticks = map(sum, zip(*counts, strict=True))
+        return Move(means, n_empty, ticks <= TICKS_PER_TOLERANCE), weights

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numba
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
+
+from gpukm.backend.interrupts import shielded
 
 # Numba's own view of the target, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply here too.
 _FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
@@ -23,9 +26,17 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """A kernel that Python calls. It is compiled once per machine if any cache folder is writable."""
     try:
-        return numba.njit(cache=True, **_OPTIONS | options)(function)
+        kernel = numba.njit(cache=True, **_OPTIONS | options)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS | options)(function)
+        kernel = numba.njit(**_OPTIONS | options)(function)
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        if not kernel.overloads:
+            shielded(kernel.compile, tuple(map(kernel.typeof_pyval, args)))
+        return kernel(*args)
+
+    return call
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ class Panel(NamedTuple):
 
     origin: np.ndarray  # float64, padded with zeros
     scale: float
-    fits_float32: bool  # the origin and scale are float32 values
+    origin32: np.ndarray  # the same in float32, or empty unless that holds the origin and scale exactly
     slack: float
     coordinates: np.ndarray  # (k + 1, d) float32
     columns: np.ndarray  # (d, k padded to whole tiles) float32, or empty if no centres are skipped
@@ -54,11 +54,12 @@ def new_panel(n_clusters: int, frame: Frame) -> Panel:
     n_features = len(frame.origin)
     origin = np.zeros(n_features + WIDEST_READ)
     origin[:n_features] = frame.origin
+    fits_float32 = 2.0**-100 < frame.scale < 2.0**100 and holds_float32(origin)
     has_codes = BYTE_DOT_BITS and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
     return Panel(
         origin,
         frame.scale,
-        2.0**-100 < frame.scale < 2.0**100 and holds_float32(origin),
+        origin.astype(np.float32) if fits_float32 else np.empty(0, np.float32),
         slack(n_features, FLOAT32_UNIT),
         np.empty((n_clusters + 1, n_features), np.float32),
         np.empty((0, 0), np.float32),

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpukm.backend.cpu.jit import inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, TILE, Panel
-from gpukm.backend.cpu.tile import INFINITY, ZERO, add_square, placement_error
+from gpukm.backend.cpu.staging import ZERO
+from gpukm.backend.cpu.tile import INFINITY, add_square, placement_error
 from gpukm.backend.cpu.vector import (
     bits,
     count_bits,

@@ -18,21 +18,13 @@ import numpy as np
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
 from gpukm.backend.cpu.rows import (
-    CACHE_LINE,
-    WIDEST_READ,
-    Rows,
-    is_plain_float32,
-    locate,
     prefetch,
-    read,
-    read_float32,
-    row_scale,
 )
+from gpukm.backend.cpu.staging import ZERO
 from gpukm.backend.cpu.vector import (
     byte_dot_add,
     convert,
     load,
-    magnitude,
     maximum,
     minimum,
     multiply_add,
@@ -40,106 +32,14 @@ from gpukm.backend.cpu.vector import (
     splat,
     sqrt,
     store,
-    transpose,
-    view,
     where,
 )
-from gpukm.backend.cpu.workspace import GROUP, LARGEST, MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
+from gpukm.backend.cpu.workspace import GROUP, MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
 from gpukm.backend.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
 
 BYTES, PRODUCTS, DIFFERENCES = range(3)
-NARROW_READ = 4
-ZERO, INFINITY = np.float32(0), np.float32(np.inf)
+INFINITY = np.float32(np.inf)
 TINY_DISTANCE = math.sqrt(UNDERFLOW)
-# Adding this rounds a float32 in ±127 to a whole number, and leaves that plus 128 in its low byte.
-BYTE_ROUNDER = 2.0**23 + 128
-LINE_OFFSETS = CACHE_LINE * np.arange(8)
-
-
-@inlined
-def stage(rows: Rows, order: np.ndarray, first: int, panel: Panel, work: Workspace) -> None:
-    """Bring rows `order[first:]` into the frame, column by column, and measure them."""
-    n_features, packed, staged = rows.n_features, work.packed, work.staged
-    # Where float32 holds the frame exactly, its subtraction rounds just as the general path does.
-    stays_float32 = is_plain_float32(rows) and panel.fits_float32
-    for row in range(TILE):
-        store(work.addresses, row, locate(rows, peek(order, first + row)))
-    if n_features <= NARROW_READ:
-        narrow_origin = load(panel.origin, 0, NARROW_READ)
-        for row in range(TILE):
-            address = peek(work.addresses, row)
-            if stays_float32:
-                narrow = (
-                    read_float32(address, 0, NARROW_READ) - convert(narrow_origin, np.float32)
-                ) * panel.scale
-            else:
-                narrow_values = read(rows, address, 0, NARROW_READ) * row_scale(
-                    rows, peek(order, first + row)
-                )
-                narrow = convert((narrow_values - narrow_origin) * panel.scale, np.float32)
-            store(packed, row * NARROW_READ, narrow)
-        for row in range(0, TILE, 4):
-            prefetch(rows.address + peek(order, first + TILE + row) * rows.row_bytes)
-        for row in range(0, TILE, 16):
-            transpose(packed, row * NARROW_READ, staged, row, TILE, NARROW_READ)
-    else:
-        for sixteen in range(0, TILE, 16):
-            for column in range(0, n_features, WIDEST_READ):
-                origin = load(panel.origin, column, WIDEST_READ)
-                if stays_float32:
-                    for row in range(16):
-                        wide = read_float32(peek(work.addresses, sixteen + row), column, WIDEST_READ)
-                        store(packed, row * WIDEST_READ, (wide - convert(origin, np.float32)) * panel.scale)
-                else:
-                    for row in range(16):
-                        values = read(rows, peek(work.addresses, sixteen + row), column, WIDEST_READ)
-                        values *= row_scale(rows, peek(order, first + sixteen + row))
-                        store(packed, row * WIDEST_READ, convert((values - origin) * panel.scale, np.float32))
-                transpose(packed, 0, staged, column * TILE + sixteen, TILE, WIDEST_READ)
-        for column in range(n_features, n_features + -n_features % 4):  # bytes are packed in fours
-            store(staged, column * TILE, splat(ZERO, TILE))
-    squared = largest = splat(ZERO, TILE)
-    for column in range(n_features):
-        coordinate = load(staged, column * TILE, TILE)
-        squared = multiply_add(coordinate, coordinate, squared)
-        largest = maximum(largest, magnitude(coordinate))
-    store(work.lanes, SQUARED, squared)
-    store(work.lanes, LARGEST, largest)
-
-
-@inlined
-def list_lines(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> int:
-    """List the cache lines of rows `order[first:]`, for `score` to fetch one by one as it computes."""
-    n_lines, offsets = 0, LINE_OFFSETS
-    for row in range(TILE):
-        start = rows.address + peek(order, first + row) * rows.row_bytes
-        first_line = start & -CACHE_LINE
-        count = (start + rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
-        for line in range(0, count, 8):
-            store(work.lines, n_lines + line, load(offsets, 0, 8) + (first_line + line * CACHE_LINE))
-        n_lines += count
-    return n_lines
-
-
-@inlined
-def quantise(n_words: int, error: float, work: Workspace) -> None:
-    """Round the staged rows to bytes, and record how far that moved each."""
-    step = maximum(load(work.lanes, LARGEST, TILE), 2.0**-50) / 127
-    per_step, residual = 1 / step, splat(ZERO, TILE)
-    for word in range(n_words):
-        codes = splat(np.int32(0), TILE)
-        for byte in range(4):
-            scaled = load(work.staged, (4 * word + byte) * TILE, TILE) * per_step
-            shifted = scaled + BYTE_ROUNDER
-            lost = scaled - (shifted - BYTE_ROUNDER)
-            residual = multiply_add(lost, lost, residual)
-            codes |= (view(shifted, np.int32) << 8 * byte) & (255 << 8 * byte)
-        store(work.codes, word * TILE, codes)
-    # x·c differs from the byte product by at most |x - x̂| |c| + |x̂| |c - ĉ|. Scores hold twice that.
-    moved = sqrt(residual) * step
-    store(work.lanes, STEPS, step * -2)
-    store(work.lanes, RESIDUALS, moved * (-2 * (1 + error)))
-    store(work.lanes, MARGINS, (sqrt(load(work.lanes, SQUARED, TILE)) + moved) * (-2 * (1 + error)))
 
 
 @inlined

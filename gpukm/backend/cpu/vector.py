@@ -215,25 +215,37 @@ def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
 
 
 @primitive
-def transpose(_: Any, source: Any, start: Any, target: Any, place: Any, stride: Any, width: Any) -> Any:
-    """Write the columns of 16 packed float32 rows, each `width` long, `stride` apart in `target`."""
+def store_low_bytes(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store the low byte of each lane, four to an element of an int32 array."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def slot(kind: Any, array: Any, first: Any, step: Any, number: int) -> Any:
-            index = builder.add(first, builder.mul(step, INT64(number)))
-            return _pointer(
-                context, builder, kind, array, index, INT64(16), ir.VectorType(ir.FloatType(), 16)
-            )
+        packed = builder.trunc(values[2], ir.VectorType(ir.IntType(8), value.lanes))
+        pointer = _pointer(context, builder, array, *values[:2], INT64(value.lanes // 4), packed.type)
+        builder.store(packed, pointer, align=1)
+
+    return types.void(array, types.intp, value), emit
+
+
+@primitive
+def transpose(
+    _: Any, source: Any, start: Any, step: Any, target: Any, place: Any, stride: Any, width: Any
+) -> Any:
+    """Read 16 rows of `width` 32-bit values in runs of 16, `step` apart; write columns `stride` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def slot(kind: Any, array: Any, first: Any, gap: Any, number: int) -> Any:
+            index = builder.add(first, builder.mul(gap, INT64(number)))
+            return _pointer(context, builder, kind, array, index, INT64(16), ir.VectorType(INT32, 16))
 
         count = width.literal_value
-        parts = [builder.load(slot(source, *values[:2], INT64(16), i), align=1) for i in range(count)]
+        parts = [builder.load(slot(source, *values[:3], number), align=1) for number in range(count)]
         for _ in range(count.bit_length() - 1):  # each round splits even elements from odd ones
             pairs = list(zip(parts[::2], parts[1::2], strict=True))
             parts = [shuffle(builder, *pair, range(odd, 32, 2)) for odd in (0, 1) for pair in pairs]
         for number, part in enumerate(parts):
-            builder.store(part, slot(target, *values[2:5], number), align=1)
+            builder.store(part, slot(target, *values[3:6], number), align=1)
 
-    return types.void(source, types.intp, target, types.intp, types.intp, width), emit
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp, width), emit
 
 
 # Making and converting vectors
@@ -308,6 +320,22 @@ def _choose(builder: Any, relation: str, left: Any, right: Any) -> Any:
     return builder.select(compare(relation, left, right), left, right)
 
 
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    @primitive
+    def fold(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            rest = values[0]
+            while half := rest.type.count // 2:
+                rest = combine(
+                    builder, *(shuffle(builder, rest, rest, range(at, at + half)) for at in (0, half))
+                )
+            return builder.extract_element(rest, INT32(0))
+
+        return vector.dtype(vector), emit
+
+    return fold
+
+
 def _extremes(relation: str) -> tuple[Any, Any]:
     @primitive
     def of_two(_: Any, left: Any, right: Any) -> Any:
@@ -316,23 +344,13 @@ def _extremes(relation: str) -> tuple[Any, Any]:
 
         return _vector_among(left, right)(left, right), emit
 
-    @primitive
-    def of_lanes(_: Any, vector: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            rest = values[0]
-            while half := rest.type.count // 2:
-                halves = (shuffle(builder, rest, rest, range(start, start + half)) for start in (0, half))
-                rest = _choose(builder, relation, *halves)
-            return builder.extract_element(rest, INT32(0))
-
-        return vector.dtype(vector), emit
-
-    return of_two, of_lanes
+    return of_two, _across_lanes(lambda builder, *pair: _choose(builder, relation, *pair))
 
 
 # Where either operand is NaN, `minimum` and `maximum` give the second.
 minimum, least_lane = _extremes("<")
 maximum, greatest_lane = _extremes(">")
+sum_lanes = _across_lanes(ir.IRBuilder.fadd)  # in an order that only suits screens
 
 
 @primitive

@@ -16,7 +16,7 @@ MOST_RADIUS_BANDS = 16
 MOST_KEPT_BYTES = 1 << 25
 
 # Rows of `Workspace.lanes`, which holds one float32 for each row of the tile.
-SQUARED, LARGEST, STEPS, RESIDUALS, MARGINS, UPPER, LOWER, SKIPPED = range(0, 8 * TILE, TILE)
+SQUARED, STEPS, RESIDUALS, MARGINS, UPPER, LOWER, SKIPPED = range(0, 7 * TILE, TILE)
 
 
 class Workspace(NamedTuple):
@@ -25,11 +25,13 @@ class Workspace(NamedTuple):
     grouped: np.ndarray  # int32: the active rows, by group
     group_starts: np.ndarray  # int32
     addresses: np.ndarray  # int64: where the tile's rows are
+    row_scales: np.ndarray  # float64
     lines: np.ndarray  # int64: the cache lines of the next tile
     packed: np.ndarray  # float32: a run of columns, row after row
     staged: np.ndarray  # float32 (d, TILE): the tile's rows in the frame
-    codes: np.ndarray  # int32 (d / 4, TILE): the same as unsigned bytes
-    lanes: np.ndarray  # float32 (8, TILE)
+    row_codes: np.ndarray  # int32 (16, d / 4): some rows as unsigned bytes
+    codes: np.ndarray  # int32 (d / 4, TILE): all rows as unsigned bytes
+    lanes: np.ndarray  # float32 (7, TILE)
     chosen: np.ndarray  # int32: the centres to score
     gaps: np.ndarray  # float32: squared distances from one centre to the others
     scores: np.ndarray  # float32 (chosen, TILE)
@@ -42,16 +44,18 @@ class Workspace(NamedTuple):
 
 
 def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
-    centers, columns = n_clusters + TILE, n_features + WIDEST_READ
+    centers, columns = n_clusters + TILE, n_features + 4 * WIDEST_READ
     sizes = [
         *[(n_rows + 2 * TILE, np.int32)] * 3,
         (max(centers, n_rows // MOST_RADIUS_BANDS + 1), np.int32),
         (TILE, np.int64),
+        (TILE, np.float64),
         (TILE * (columns // 8 + 1), np.int64),
         (16 * WIDEST_READ, np.float32),
         (TILE * columns, np.float32),
+        (4 * columns, np.int32),
         (TILE * columns // 4, np.int32),
-        (8 * TILE, np.float32),
+        (7 * TILE, np.float32),
         (centers, np.int32),
         (centers, np.float32),
         (TILE * (n_clusters + GROUP), np.float32),

@@ -1,0 +1,144 @@
+"""Copies a tile of rows into the frame, one row in each vector lane, as float32 or as bytes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpukm.backend.cpu.jit import inlined
+from gpukm.backend.cpu.panel import TILE, Panel
+from gpukm.backend.cpu.rows import (
+    CACHE_LINE,
+    WIDEST_READ,
+    Rows,
+    is_plain_float32,
+    locate,
+    prefetch,
+    read,
+    read_float32,
+    row_scale,
+)
+from gpukm.backend.cpu.vector import (
+    convert,
+    greatest_lane,
+    lane_numbers,
+    load,
+    magnitude,
+    maximum,
+    multiply_add,
+    peek,
+    splat,
+    sqrt,
+    store,
+    store_low_bytes,
+    sum_lanes,
+    transpose,
+    view,
+    where,
+)
+from gpukm.backend.cpu.workspace import MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
+
+NARROW_READ = 4
+ZERO = np.float32(0)
+# Adding this rounds a float32 in ±127 to a whole number, and leaves that plus 128 in its low byte.
+BYTE_ROUNDER = 2.0**23 + 128
+LINE_OFFSETS = CACHE_LINE * np.arange(8)
+
+
+@inlined
+def locate_rows(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> int:
+    """Find rows `order[first:]`, and list the next tile's cache lines for `score` to fetch. Counts them."""
+    for row in range(TILE):
+        store(work.addresses, row, locate(rows, peek(order, first + row)))
+    if len(rows.scales):
+        for row in range(TILE):
+            store(work.row_scales, row, row_scale(rows, peek(order, first + row)))
+    n_lines = 0
+    for row in range(0, TILE, 1 if rows.n_features > NARROW_READ else 4):
+        start = rows.address + peek(order, first + TILE + row) * rows.row_bytes
+        if rows.n_features <= NARROW_READ:  # few enough to ask for at once
+            prefetch(start)
+            continue
+        first_line = start & -CACHE_LINE
+        count = (start + rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
+        for line in range(0, count, 8):
+            store(work.lines, n_lines + line, load(LINE_OFFSETS, 0, 8) + (first_line + line * CACHE_LINE))
+        n_lines += count
+    return n_lines
+
+
+def _reader(lanes: int) -> Any:
+    @inlined
+    def in_frame(rows: Rows, row: int, column: int, panel: Panel, work: Workspace) -> Any:
+        """Float32 coordinates of one of the tile's rows. Lanes beyond its end hold anything."""
+        address = peek(work.addresses, row)
+        # Where float32 holds the frame exactly, its subtraction rounds just as the general path does.
+        if is_plain_float32(rows) and len(panel.origin32):
+            return (read_float32(address, column, lanes) - load(panel.origin32, column, lanes)) * panel.scale
+        values = read(rows, address, column, lanes) * (
+            peek(work.row_scales, row) if len(rows.scales) else 1.0
+        )
+        return convert((values - load(panel.origin, column, lanes)) * panel.scale, np.float32)
+
+    in_frame.__qualname__ += str(lanes)
+    return in_frame
+
+
+_narrow_in_frame, _in_frame = _reader(NARROW_READ), _reader(WIDEST_READ)
+
+
+@inlined
+def stage_floats(rows: Rows, panel: Panel, work: Workspace) -> None:
+    packed, staged = work.packed, work.staged
+    if rows.n_features <= NARROW_READ:
+        for row in range(TILE):
+            store(packed, row * NARROW_READ, _narrow_in_frame(rows, row, 0, panel, work))
+        for row in range(0, TILE, 16):
+            transpose(packed, row * NARROW_READ, 16, staged, row, TILE, NARROW_READ)
+    else:
+        for sixteen in range(0, TILE, 16):
+            for column in range(0, rows.n_features, WIDEST_READ):
+                for row in range(16):
+                    store(packed, row * WIDEST_READ, _in_frame(rows, sixteen + row, column, panel, work))
+                transpose(packed, 0, 16, staged, column * TILE + sixteen, TILE, WIDEST_READ)
+    squared = splat(ZERO, TILE)
+    for column in range(rows.n_features):
+        coordinate = load(staged, column * TILE, TILE)
+        squared = multiply_add(coordinate, coordinate, squared)
+    store(work.lanes, SQUARED, squared)
+
+
+@inlined
+def stage_bytes(rows: Rows, panel: Panel, work: Workspace) -> None:
+    """Round each row to unsigned bytes on a scale of its own, and record how far that moved it."""
+    n_features, staged, lanes = rows.n_features, work.staged, work.lanes
+    n_words = (n_features + 63) // 64 * 16
+    for row in range(TILE):
+        squared = largest = residual = splat(ZERO, 16)
+        for column in range(0, n_features, 16):
+            values = where(
+                lane_numbers(16) < n_features - column, _in_frame(rows, row, column, panel, work), 0
+            )
+            store(staged, column, values)
+            squared, largest = multiply_add(values, values, squared), maximum(largest, magnitude(values))
+        top = max(greatest_lane(largest), np.float32(2.0**-50))
+        per_step = np.float32(127) / top
+        for column in range(0, n_features, 16):
+            scaled = load(staged, column, 16) * per_step
+            shifted = scaled + BYTE_ROUNDER
+            lost = scaled - (shifted - BYTE_ROUNDER)
+            residual = multiply_add(lost, lost, residual)
+            store_low_bytes(work.row_codes, row % 16 * n_words + column // 4, view(shifted, np.int32))
+        store(lanes, SQUARED + row, sum_lanes(squared))
+        store(lanes, RESIDUALS + row, sum_lanes(residual))
+        store(lanes, STEPS + row, top)
+        if row % 16 == 15:
+            for word in range(0, n_words, 16):
+                transpose(work.row_codes, word, n_words, work.codes, word * TILE + row - 15, TILE, 16)
+    # x·c differs from the byte product by at most |x - x̂| |c| + |x̂| |c - ĉ|. Scores hold twice that.
+    step = load(lanes, STEPS, TILE) / 127
+    moved, twice = sqrt(load(lanes, RESIDUALS, TILE)) * step, -2 * (1 + panel.slack)
+    store(lanes, STEPS, step * -2)
+    store(lanes, RESIDUALS, moved * twice)
+    store(lanes, MARGINS, (sqrt(load(lanes, SQUARED, TILE)) + moved) * twice)
