@@ -121,14 +121,15 @@ def stage_bytes(rows: Rows, panel: Panel, work: Workspace) -> None:
                 lane_numbers(16) < n_features - column, _in_frame(rows, row, column, panel, work), 0
             )
             store(staged, column, values)
-            squared, largest = multiply_add(values, values, squared), maximum(largest, magnitude(values))
+            squared += values * values  # not fused: an addition makes a shorter chain
+            largest = maximum(largest, magnitude(values))
         top = max(greatest_lane(largest), np.float32(2.0**-50))
         per_step = np.float32(127) / top
         for column in range(0, n_features, 16):
             scaled = load(staged, column, 16) * per_step
             shifted = scaled + BYTE_ROUNDER
             lost = scaled - (shifted - BYTE_ROUNDER)
-            residual = multiply_add(lost, lost, residual)
+            residual += lost * lost
             store_low_bytes(work.row_codes, row % 16 * n_words + column // 4, view(shifted, np.int32))
         store(lanes, SQUARED + row, sum_lanes(squared))
         store(lanes, RESIDUALS + row, sum_lanes(residual))
