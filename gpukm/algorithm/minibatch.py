@@ -18,8 +18,8 @@ from gpukm.data.shard import Lottery
 
 # Row numbers are drawn this many at a time, as drawing by weight reads every weight.
 ROWS_PER_DRAW = 1 << 16
-# Starved centres are looked for each time that this many rows for each centre have been seen.
-ROWS_PER_CENTER_BETWEEN_CHECKS = 10
+# Starved centres are looked for after 1, 4, 9, 16... times this many rows for each centre.
+ROWS_PER_CENTER_TO_CHECK = 10
 # The mean of fewer costs than this is too noisy to set a record that later ones must beat.
 WARM_UP_STEPS = 8
 # In a fit, batch number t counts about t**FADING_POWER times as much as the first.
@@ -54,8 +54,8 @@ def absorb(
     """Fold one batch into the running means. The flag says that they moved by at most `tolerance`."""
     move, weights = batch.blend(centers, tally.weights, tolerance)
     moved, settled = move.centers, move.settled
-    n_rows, period = tally.n_rows + batch.n_rows, ROWS_PER_CENTER_BETWEEN_CHECKS * len(weights)
-    if n_rows // period > tally.n_rows // period:
+    n_rows, period = tally.n_rows + batch.n_rows, ROWS_PER_CENTER_TO_CHECK * len(weights)
+    if math.isqrt(n_rows // period) > math.isqrt(tally.n_rows // period):
         is_starved = weights < min(reassignment_ratio, 1.0) * weights.max()
         if is_starved.any():
             moved, settled = _reassigned(batch, centers, moved, weights, is_starved, generator()), False

@@ -34,11 +34,11 @@ from gpukm.data.source import Source, center_dtype
 class LazyChunk:
     """Stands for a chunk's array, which is computed when some of its rows are read."""
 
+    compute: Callable[[], Array]
     shape: tuple[int, int]
     dtype: np.dtype
     size: int
     is_sparse: bool
-    compute: Callable[[], Array]
 
     def __getitem__(self, rows: slice | np.ndarray) -> Array:
         return self.compute()[rows]
@@ -71,7 +71,11 @@ def _whole_rows(X: Any) -> Any:
 def empty_table(X: Any) -> Any:
     """A table in memory with the columns of X, and no rows."""
     _check_dimensions(X)
-    return np.empty((0, X.shape[1])) if isinstance(X, da.Array) else dask.dataframe.utils.make_meta(X)
+    if isinstance(X, da.Array):
+        return np.empty((0, X.shape[1]))
+    from dask.dataframe.utils import make_meta  # it needs pandas, which arrays do not
+
+    return make_meta(X)
 
 
 def read_dask(X: Any) -> Rows:
@@ -89,7 +93,7 @@ def read_dask(X: Any) -> Rows:
     def compute(index: int) -> Array:
         return _read_chunk(parts[index].compute(), names[index])
 
-    chunks = [LazyChunk(*facts, partial(compute, index)) for index, facts in enumerate(all_facts)]
+    chunks = [LazyChunk(partial(compute, index), *facts) for index, facts in enumerate(all_facts)]
     if client is None:
         arrays = [chunk.compute() if chunk.is_sparse else chunk for chunk in chunks]
         return join_sources(list(map(Source.whole, arrays, names)))

@@ -197,8 +197,8 @@ class MiniBatchKMeans(CenterModel):
         if self.compute_labels:
             self.labels_, self.inertia_ = data.labels(centers), data.inertia(centers)
         else:
-            vars(self).pop("labels_", None)
-            vars(self).pop("inertia_", None)
+            self.__dict__.pop("labels_", None)
+            self.__dict__.pop("inertia_", None)
         self.cluster_centers_ = data.to_host(centers).astype(data.dtype)
         self.cluster_weights_, self.n_samples_seen_, self.n_steps_ = tally
 

@@ -195,8 +195,8 @@ class ArrayBackend:
 
     def blend(
         self,
-        sums: Array,
-        grid: Grid,
+        means: Array,
+        weights: Array,
         centers: Array,
         earlier: Array,
         dtype: np.dtype,
@@ -205,10 +205,9 @@ class ArrayBackend:
     ) -> tuple[Move, Array]:
         """`move` for centres that already stand for the weights `earlier`; also their new weights.
 
-        A unit centre's weight is the length of the sum of its rows.
+        It may overwrite a result of `means`. A unit centre's weight is the length of the sum of its rows.
         """
         xp = self.xp
-        means, weights = self.means(sums, grid)
         totals = earlier + weights
         # Stepping from the heavier of the two keeps its digits, however far away the lighter one is.
         is_new = (weights > earlier)[:, None]

@@ -180,10 +180,14 @@ class Dataset:
 
     def blend(self, centers: Array, earlier: np.ndarray, tolerance: float) -> tuple[Move, np.ndarray]:
         """Move centres that stand for the weights `earlier` towards their rows, and add up the weights."""
-        backend, sums = self.backend, self.sums(centers)
+        backend = self.backend
+        if len(self.shards) == 1:
+            means, weights = self.shards[0].means(centers, self.grid)
+        else:
+            means, weights = backend.means(self.sums(centers), self.grid)
         with backend.activate():
-            sums, centers, earlier = map(backend.to_device, (sums, centers, earlier))
-            move, weights = backend.blend(sums, self.grid, centers, earlier, self.dtype, self.unit, tolerance)
+            centers, earlier = backend.to_device(centers), backend.to_device(earlier)
+            move, weights = backend.blend(means, weights, centers, earlier, self.dtype, self.unit, tolerance)
             return move, backend.to_host(weights)
 
     def to_host(self, array: Array) -> np.ndarray:

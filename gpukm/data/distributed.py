@@ -60,7 +60,8 @@ class WorkerShard:
         [backend] = backends_for(
             sources, request, Job(n_rows, n_features, request.n_clusters, request.n_passes)
         )
-        return open_shard(backend, sources, weights and np.concatenate(weights), first_rows, request)
+        own_weights = None if weights is None else np.concatenate(weights)
+        return open_shard(backend, sources, own_weights, first_rows, request)
 
     def _same_object(self, argument: Any) -> Any:
         """Shards tell by identity that centres have not moved, and the network loses identity."""
@@ -158,8 +159,9 @@ class ClusterDataset(Dataset):
         return rows[order], weights[order]
 
     def _per_row(self, method: str, *args: Any) -> list[Array]:
-        by_chunk, sizes = {}, np.diff(self._edges)
+        by_chunk: dict[int, tuple[Array, ...]] = {}
+        sizes = np.diff(self._edges)
         for group, arrays in zip(self._groups, self.ask(method, *args), strict=True):
             pieces = (np.split(array, sizes[group].cumsum()[:-1]) for array in arrays)
             by_chunk.update(zip(group, zip(*pieces, strict=True), strict=True))
-        return [stack_rows(parts) for parts in zip(*map(by_chunk.get, range(len(sizes))), strict=True)]
+        return [stack_rows(parts) for parts in zip(*(by_chunk[i] for i in range(len(sizes))), strict=True)]

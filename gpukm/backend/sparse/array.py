@@ -86,9 +86,11 @@ class SparseBackend(ArrayBackend):
         rows = values if sparse.issparse(values) else csr.from_dense(values)
         # Few types of array keep the kernels to few compilations.
         is_wide = rows.data.itemsize > 2 and rows.data.dtype != np.float32
-        data = np.require(rows.data, np.float64 if is_wide else np.float32, "CAWE")
+        data = np.require(rows.data, np.float64 if is_wide else np.float32, ("C", "A", "W"))
         index_type = np.int32 if max(len(data), rows.shape[1]) < 2**31 else np.int64
-        indices, indptr = (np.require(part, index_type, "CAWE") for part in (rows.indices, rows.indptr))
+        indices, indptr = (
+            np.require(part, index_type, ("C", "A", "W")) for part in (rows.indices, rows.indptr)
+        )
         return csr.from_parts(data, indices, indptr, rows.shape[1])
 
     def widen(self, block: Block) -> Array:
@@ -240,12 +242,24 @@ class SparseBackend(ArrayBackend):
         packed = _Packed(sums, centers)
         return packed.unpack(self.dense.move(packed.sums, grid, packed.centers, dtype, unit, tolerance))
 
-    def blend(
-        self, sums: Array, grid: Grid, centers: Array, earlier: Array, *rule: Any
-    ) -> tuple[Move, Array]:
-        packed = _Packed(sums, centers)
-        move, weights = self.dense.blend(packed.sums, grid, packed.centers, earlier, *rule)
-        return packed.unpack(move), weights
+    def blend(self, *arguments: Any) -> tuple[Move, Array]:
+        return self.dense.blend(*arguments)
+
+    def block_means(self, block: Block, labels: Array, n_clusters: int, grid: Grid) -> tuple[Array, Array]:
+        """`means` for one block alone. A batch uses few of the columns, so only those are summed."""
+        rows = block.values
+        is_used = np.zeros(rows.shape[1], bool)
+        is_used[0] = is_used[rows.indices] = True
+        columns, places = np.flatnonzero(is_used), (is_used.cumsum() - 1).astype(rows.indices.dtype)
+        narrowed = csr.from_parts(rows.data, places[rows.indices], rows.indptr, len(columns))
+        sums = np.zeros((n_clusters, grid.n_limbs, len(columns) + 1), np.int64)
+        self.accumulate(
+            block._replace(values=narrowed), self.row_state(len(labels))._replace(labels=labels), grid, sums
+        )
+        means, (narrow_means, weights) = np.zeros((n_clusters, rows.shape[1])), self.means(sums, grid)
+        for mean, narrow_mean in zip(means, narrow_means, strict=True):
+            mean[columns] = narrow_mean
+        return means, weights
 
 
 class _Packed:

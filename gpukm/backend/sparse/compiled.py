@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,27 +32,20 @@ def _mean_row_size(block: Block) -> float:
 
 
 class CompiledCenters:
-    """What kernels need to know of a set of centres, each part made when it is first needed."""
+    """What kernels need to know of a set of centres."""
 
     def __init__(self, dense: np.ndarray) -> None:
         self.dense, (k, n_features) = dense, dense.shape
-        self._tasks = threads.split(k, n_features)
-        lengths, counts = np.empty(k), np.empty(k, np.int64)
-        threads.run(lambda task: kernels.measure(dense, lengths, counts, task.start, task.stop), self._tasks)
+        tasks = threads.split(k, n_features)
+        lengths, counts, parts = np.empty(k), np.empty(k, np.int64), np.empty((k, 3))
+        self.split_lengths = parts
+        threads.run(lambda task: kernels.measure(dense, lengths, counts, parts, task.start, task.stop), tasks)
         is_listed = counts <= max(MOST_EXACT_NONZEROS, MOST_LISTED_SHARE * n_features)
         indptr = np.concatenate([[0], (counts * is_listed).cumsum()])
         listed = np.empty(indptr[-1], np.int64), np.empty(indptr[-1])
         self.view = kernels.Centers(dense, lengths, counts, indptr, *listed, np.arange(n_features))
-        threads.run(lambda task: kernels.compress(self.view, task.start, task.stop), self._tasks)
+        threads.run(lambda task: kernels.compress(self.view, task.start, task.stop), tasks)
         self.lengths, self.is_in_panel = lengths, np.zeros(n_features, bool)
-
-    @cached_property
-    def split_lengths(self) -> np.ndarray:
-        if self.view.counts.max() <= MOST_EXACT_NONZEROS:
-            return NO_PARTS
-        parts = np.empty((len(self.dense), 3))
-        threads.run(lambda task: kernels.split_lengths(self.dense, parts, task.start, task.stop), self._tasks)
-        return parts
 
 
 class CompiledSparseBackend(SparseBackend):
@@ -120,10 +112,5 @@ class CompiledSparseBackend(SparseBackend):
             list(map(slice, edges, edges[1:])),
         )
 
-    # The dense kernels scan the columns faster than they could be packed.
-
     def move(self, *arguments: Any) -> Move:
-        return self.dense.move(*arguments)
-
-    def blend(self, *arguments: Any) -> tuple[Move, Array]:
-        return self.dense.blend(*arguments)
+        return self.dense.move(*arguments)  # which scans the columns faster than they could be packed

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.backend.cpu.jit import compiled, inlined
 from gpukm.backend.cpu.rows import add_lanes, prefetch
-from gpukm.backend.cpu.vector import load, load_first, multiply_add, peek, splat, store
+from gpukm.backend.cpu.vector import (
+    bits,
+    count_bits,
+    load,
+    load_first,
+    lowest_bit,
+    multiply_add,
+    peek,
+    splat,
+    store,
+)
 from gpukm.backend.exact import LANES, product_error
 from gpukm.backend.limbs import ROUNDER
 from gpukm.backend.sparse.array import MOST_EXACT_NONZEROS, SPOILED_SHARE, UNDERFLOW, split
@@ -31,7 +40,7 @@ class Rows(NamedTuple):
 
 class Centers(NamedTuple):
     dense: np.ndarray  # (k, d)
-    lengths: np.ndarray  # squared, in any order
+    lengths: np.ndarray  # squared
     counts: np.ndarray  # of non-zeros
     # The non-zeros of the centres that have few. The others have an empty run, and are read from `dense`.
     indptr: np.ndarray
@@ -40,46 +49,39 @@ class Centers(NamedTuple):
     every_column: np.ndarray
 
 
-@partial(compiled, fastmath={"reassoc", "nsz"})
-def measure(dense: np.ndarray, lengths: np.ndarray, counts: np.ndarray, start: int, stop: int) -> None:
+@compiled
+def measure(
+    dense: np.ndarray, lengths: np.ndarray, counts: np.ndarray, parts: np.ndarray, start: int, stop: int
+) -> None:
+    """Each centre's squared length, count of non-zeros and `split_lengths`, while it is in cache."""
     for center in range(start, stop):
-        values, squared, count = dense[center], 0.0, 0
-        for column in range(len(values)):
-            squared += values[column] * values[column]
-            count += values[column] != 0
-        lengths[center], counts[center] = squared, count
+        values, squared, count = dense[center], splat(0.0, LANES), 0
+        for column in range(0, len(values), LANES):
+            run = load_first(values, column, len(values) - column, LANES)
+            squared += run * run
+            count += count_bits(bits(run != 0.0))
+        lengths[center], counts[center] = add_lanes(squared), count
+        if count > MOST_EXACT_NONZEROS:
+            rounder = math.ldexp(2.0, math.frexp(lengths[center])[1])
+            highs, lows = splat(0.0, LANES), splat(0.0, LANES)
+            for column in range(0, len(values), LANES):
+                run = load_first(values, column, len(values) - column, LANES)
+                high, low = split(run * run, splat(rounder, LANES))
+                highs, lows = highs + high, lows + low
+            parts[center, 0], parts[center, 1], parts[center, 2] = rounder, add_lanes(highs), add_lanes(lows)
 
 
 @compiled
 def compress(centers: Centers, start: int, stop: int) -> None:
     for center in range(start, stop):
-        values, place, end, column = (
-            centers.dense[center],
-            centers.indptr[center],
-            centers.indptr[center + 1],
-            0,
-        )
-        while place < end:
-            if peek(values, column) != 0:
+        values, place, first = centers.dense[center], centers.indptr[center], 0
+        while place < centers.indptr[center + 1]:
+            found = bits(load_first(values, first, len(values) - first, 64) != 0.0)
+            while found:
+                column = first + lowest_bit(found)
                 centers.indices[place], centers.data[place] = column, values[column]
-                place += 1
-            column += 1
-
-
-@compiled
-def split_lengths(dense: np.ndarray, parts: np.ndarray, start: int, stop: int) -> None:
-    for center in range(start, stop):
-        values, squared = dense[center], splat(0.0, LANES)
-        for column in range(0, len(values), LANES):
-            run = load_first(values, column, len(values) - column, LANES)
-            squared += run * run
-        rounder = math.ldexp(2.0, math.frexp(add_lanes(squared))[1])
-        highs, lows = splat(0.0, LANES), splat(0.0, LANES)
-        for column in range(0, len(values), LANES):
-            run = load_first(values, column, len(values) - column, LANES)
-            high, low = split(run * run, splat(rounder, LANES))
-            highs, lows = highs + high, lows + low
-        parts[center, 0], parts[center, 1], parts[center, 2] = rounder, add_lanes(highs), add_lanes(lows)
+                place, found = place + 1, found & (found - 1)
+            first += 64
 
 
 @compiled
@@ -140,7 +142,7 @@ def distances(
     result: np.ndarray,
     lanes: np.ndarray,
 ) -> None:
-    """From row `picks[i]` to centre `labels[i]`. Without the `parts` of `split_lengths`, all are exact."""
+    """From row `picks[i]` to centre `labels[i]`. Without the `parts` of `measure`, all are exact."""
     for pair in range(len(labels)):
         row, center = picks[pair], labels[pair]
         if len(parts) and centers.counts[center] > MOST_EXACT_NONZEROS:
