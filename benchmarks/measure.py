@@ -33,6 +33,14 @@ def timed(call: Callable[[], object]) -> Timed:
     return Timed(time.perf_counter() - start, result)
 
 
+def best_seconds(call: Callable[[], object], fill: float = 0.3) -> float:
+    """Repeat a call until `fill` seconds have gone, and return its best time."""
+    times = [timed(call).seconds]
+    while sum(times) < fill:
+        times.append(timed(call).seconds)
+    return min(times)
+
+
 def alternate(runs: Mapping[str, Callable[[int], T]], rounds: int) -> dict[str, list[T]]:
     """Call each `run(round_number)` in turn, so that a drift in the machine's speed falls on all alike."""
     results: dict[str, list[T]] = {name: [] for name in runs}
