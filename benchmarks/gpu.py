@@ -103,6 +103,7 @@ def run(args: argparse.Namespace) -> None:
     titles = "Rows", "Iterations", "ms / iteration", "Of roofline", "Fit from device, s", "Fit from host, s"
     print_header("Case", "Library", *titles, "Peak MiB", "Wrong labels")
     results: list[dict[str, Figures]] = []
+    has_failed = tests == "failed"
     with workers(names) as pool:
         for kind in args.kinds:
             for shape in map(Shape._make, args.shape or SHAPES):
@@ -116,8 +117,9 @@ def run(args: argparse.Namespace) -> None:
                         )
                         cells = _cells(figures, shape, limits, LIBRARIES[name].uses_gpu)
                     except Exception as error:  # one library's failure must not cost the whole table
+                        has_failed |= name == "gpukm" and not isinstance(error, TimeoutError)
                         cells = [f"{type(error).__name__}: {' '.join(str(error).split())[:100]}"]
                     print_row(f"{kind}, {shape}", name, *cells)
     _print_ratios(results, [name for name in names if name != "gpukm"])
-    if tests == "failed" or any(case["gpukm"].wrong_labels for case in results if "gpukm" in case):
-        sys.exit("gpukm gave a wrong result on this GPU.")
+    if has_failed or any(case["gpukm"].wrong_labels for case in results if "gpukm" in case):
+        sys.exit("gpukm failed, or gave a wrong result, on this GPU.")

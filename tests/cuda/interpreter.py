@@ -42,12 +42,10 @@ def _guarded(access, mask_at):
 
 
 def truncating_dot(a, b, accumulator, *_):
-    """As coarse as any tensor core: every addition rounds towards zero."""
-    total = accumulator.data
-    for depth in range(0, a.data.shape[1], 4):
-        exact = total + a.data[:, depth : depth + 4].astype(float) @ b.data[depth : depth + 4].astype(float)
-        total = (exact.view(np.int64) & -(1 << 29)).view(float)
-    return interpreter.TensorHandle(total.astype(np.float32), tl.float32)
+    """Nearly the worst that docs/gpu.md allows a tensor core: each product costs 2**-22 of the sum."""
+    exact = accumulator.data + a.data.astype(float) @ b.data.astype(float)
+    truncated = exact * (1 - 0.95 * len(b.data) * 2.0**-22)
+    return interpreter.TensorHandle(truncated.astype(np.float32), tl.float32)
 
 
 def _splat(tile_type, scalar):

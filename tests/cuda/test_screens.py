@@ -10,6 +10,9 @@ from gpukm.backend.types import Block
 from tests import judge
 from tests.cuda.fits import blobs
 
+# Just short of halfway between two fp16 numbers.
+LOSSY = 1 + 0.99 * 2.0**-11
+
 one_card = pytest.mark.parametrize("tuned", ["hopper", "real"], indirect=True)
 
 
@@ -86,17 +89,15 @@ def test_tight_groups_far_apart_step_up_one_precision_at_a_time(tuned, spacing, 
 
 
 @one_card
-@pytest.mark.parametrize("n_features", [16, 256])
-@pytest.mark.parametrize("rounded", ["rows", "centers", "sums"])
-def test_bounds_hold_when_all_rounding_goes_one_way(tuned, n_features, rounded):
-    """Every value is just short of halfway between two fp16 numbers, or only the accumulator rounds."""
-    rng = np.random.default_rng(0)
-    signs = rng.choice([-1.0, 1.0], (3, n_features))
-    sizes = 1 + rng.integers(8 if rounded != "sums" else 1024, size=signs.shape) * 2.0**-10
-    exact = np.concatenate([signs * sizes, -signs * sizes, np.zeros((1, n_features))])
-    lossy = np.concatenate([exact + np.sign(exact) * side * 2.0**-11 for side in (0.99, -0.49)])
-    X, centers = {"rows": (lossy, exact), "centers": (exact, lossy[:7]), "sums": (exact, exact)}[rounded]
-    assign(tuned, np.concatenate([X, 2 * X, 64 * X]).astype(np.float32), centers)
+@pytest.mark.parametrize(
+    ("n_features", "row_factor", "center_factor"),
+    [(16, LOSSY, 1), (16, 1, LOSSY), (64, LOSSY, LOSSY), (4096, 1, 1)],
+)
+def test_bounds_hold_when_all_rounding_goes_one_way(tuned, n_features, row_factor, center_factor):
+    """Rows and centres lie on one line. With no factor fp16 holds them, and only the accumulator errs."""
+    direction = np.random.default_rng(0).choice([-1.0, 1.0], n_features)
+    X = np.outer([2, 4], row_factor * direction).astype(np.float32)
+    assign(tuned, X, np.outer([-2, -1, 0, 1, 2], center_factor * direction))
 
 
 @one_card
@@ -111,3 +112,19 @@ def test_bounds_hold_for_rows_that_float32_rounds(tuned, n_features):
 def test_rows_and_centres_outside_the_box(tuned, n_features):
     X = blobs(90, n_features) * np.repeat([1, 1, 1, 1, 1, 1e3, 1e4, 1e9, 1e30], 10)[:, None]
     assign(tuned, X.astype(np.float32), X[::4].astype(np.float32))
+
+
+@one_card
+def test_bounds_hold_for_rows_at_the_frames_origin(tuned):
+    """Rounding such rows loses nothing, so only the allowance for float32 sums is left."""
+    ring = blobs(4, 8, spread=0)
+    assign(
+        tuned, 1e-3 * blobs(500, 8, spread=0), np.concatenate([ring, -ring, np.eye(8) * 9, np.eye(8) * -9])
+    )
+
+
+@one_card
+@pytest.mark.parametrize("n_features", [4, 16])
+def test_the_centres_that_pad_a_table_never_win(tuned, n_features):
+    X = blobs(20, n_features)
+    assign(tuned, X * np.float32(1e20), X[:2])
