@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import statistics
 from functools import partial
 
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
         [f"{name}, {what}" for name in MODULES] for what in ("fit, s", "partial_fit, ms")
     )
     print_header("Workload", *fit_titles, "Speed-up", "Inertia difference", *step_titles)
+    os.environ.setdefault("GPUKM_KERNELS", "on")  # one short fit would not be enough to load them
     with workers(MODULES) as pool:
         for workload in args.workloads:
             X = load(workload)

@@ -105,6 +105,7 @@ class ClusterDataset(Dataset):
         super().__init__([], backend, shape, [source.array.dtype for source in sources], request.unit)
         self._row_bytes = max(source.row_bytes for source in sources)
 
+        request = request._replace(reserved_bytes=0)  # samples are held by the client
         self._client, self._devices = client, ["cpu"]
         holders, groups = client.who_has(chunks), defaultdict[Any, list[int]](list)
         for index, chunk in enumerate(chunks):
