@@ -19,6 +19,7 @@ from gpukm.backend.cpu.tile import (
     PRODUCTS,
     TINY_DISTANCE,
     ceiling,
+    count_steps,
     floor,
     score,
 )
@@ -157,11 +158,13 @@ def assign(
         if screen == BYTES and n_chosen < FEWEST_BYTE_CENTERS * count:
             screen = PRODUCTS
         while True:
+            # Memory delivers about a line in two steps of scoring. Staging fetches the rest.
+            n_early = max(n_lines - count_steps(screen, n_chosen, panel) // 2, 0)
             if BYTE_DOT_BITS > 0 and screen == BYTES:
-                stage_bytes(rows, panel, work)
+                stage_bytes(rows, n_early, panel, work)
             else:
-                stage_floats(rows, panel, work)
-            best, leader, second = score(screen, n_chosen, n_lines, panel, work)
+                stage_floats(rows, n_early, panel, work)
+            best, leader, second = score(screen, n_chosen, (n_early, n_lines), panel, work)
             store(work.leading_scores, 0, best)
             store(work.leaders, 0, leader)
             if count > 1:
@@ -179,6 +182,11 @@ def assign(
             # Rough cycles. A finer screen would still leave `count` pairs of a row that is not sure.
             settling = (n_pairs - (count > 1) * count * n_live) * (24 + n_features // 2)
             if screen == DIFFERENCES or settling <= n_chosen * (2 * n_features + 8) + 1000:
+                break
+            # Differences only beat products for rows much nearer to their centre than to the origin.
+            if screen == PRODUCTS and not unsure & ~bits(
+                load(work.lanes, SQUARED, TILE) <= 8 * distance * distance
+            ):
                 break
             screen += 1
             held_screen, held_until = screen, first + PATIENCE * TILE

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +39,7 @@ class Screened(Targets):
     def __init__(self, centers: Array, previous: Targets | None) -> None:
         super().__init__(centers)
         # Settling waits on the cache, so half the bytes are worth the check.
-        narrows = centers.size > 8192 and panel.holds_float32(centers.reshape(-1))
+        narrows = centers.shape[1] >= 2 * LANES and panel.holds_float32(centers.reshape(-1))
         self._exact = Block(centers.astype(np.float32) if narrows else centers)
         self.rows = rows_of(self._exact)
         self._panel: Panel | None = None
@@ -185,35 +187,34 @@ class NumbaBackend(ArrayBackend):
     def accumulate(self, block: Block, state: RowState, grid: Grid, sums: Array) -> None:
         rows, (n_clusters, n_limbs, width) = rows_of(block), sums.shape
         weights = NO_FLOATS if block.weights is None else block.weights
-        arguments = rows, weights, state.labels, state.counted, grid.units
+
+        def move_rows(target: Array, span: slice, columns: slice = slice(0, width)) -> None:
+            exact.accumulate(
+                *(rows, weights, state.labels, state.counted, grid.units, target, np.empty(1024, np.int32)),
+                *(span.start, span.stop, (columns.start, columns.stop)),
+            )
+
+        def move_privately(span: slice) -> Array:
+            shape = n_clusters, n_limbs, width + -width % LANES
+            private = aligned_zeros(math.prod(shape), np.int64).reshape(shape)
+            move_rows(private, span)
+            return private[:, :, :width]
+
         # A few rows show whether many have changed.
         step = rows.n_rows // 256 + 1
         share = 1.0 if step < 8 else np.count_nonzero(state.labels[::step] != state.counted[::step]) / 256
-        cycles = 0.5 + (share + 0.002) * (20 + n_limbs * width)
+        cycles = 0.5 + (share + 0.002) * (40 + n_limbs * width)
         tasks = threads.split(rows.n_rows, cycles, 1)
-        if len(tasks) == 1:
-            exact.accumulate(*arguments, sums, 0, rows.n_rows, 0, width)
-            return
-        padded = n_clusters, n_limbs, width + -width % LANES
-        if sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
-
-            def add_rows(task: slice) -> Array:
-                private = aligned_zeros(int(np.prod(padded)), np.int64).reshape(padded)
-                exact.accumulate(*arguments, private, task.start, task.stop, 0, width)
-                return private[:, :, :width]
-
-            for private in threads.run(add_rows, tasks):
+        if len(tasks) == 1 and (rows.n_rows < 2048 or sums.size > share * rows.n_rows):
+            move_rows(sums, tasks[0])
+        elif sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
+            for private in threads.run(move_privately, tasks):
                 sums += private
-            return
-        columns = list(spans(width, LANES * -(-width // (LANES * threads.allowed_cores()))))
-        for span in spans(rows.n_rows, int(threads.LARGEST_TASK * len(columns) / cycles)):
-            threads.run(
-                lambda part, span=span: exact.accumulate(  # type: ignore[misc]
-                    *arguments, sums, span.start, span.stop, part.start, part.stop
-                ),
-                columns,
-            )
-        state.counted[:] = state.labels
+        else:
+            columns = list(spans(width, LANES * -(-width // (LANES * threads.allowed_cores()))))
+            for span in spans(rows.n_rows, int(threads.LARGEST_TASK * len(columns) / cycles)):
+                threads.run(partial(move_rows, sums, span), columns)
+            state.counted[:] = state.labels
 
     def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:
         n_clusters, n_limbs, width = sums.shape

@@ -26,7 +26,6 @@ from gpukm.backend.cpu.vector import (
     lane,
     lane_numbers,
     least_lane,
-    load,
     load_first,
     lowest_bit,
     maximum,
@@ -115,6 +114,41 @@ def _add_at(sums: np.ndarray, place: int, room: int, piece: Any) -> None:
     store_first(sums, place, room, load_first(sums, place, room, LANES) + piece)
 
 
+@inlined
+def _move_row(
+    rows: Rows,
+    index: int,
+    weights: np.ndarray,
+    new: int,
+    old: int,
+    units: np.ndarray,
+    sums: np.ndarray,
+    columns: tuple[int, int],
+) -> None:
+    """Add a row to cluster `new`, and take it out of cluster `old` unless that is -1."""
+    _, n_limbs, width = sums.shape
+    address, scale, n_features = locate(rows, index), row_scale(rows, index), rows.n_features
+    for column in range(columns[0], columns[1], LANES):
+        values = within(read(rows, address, column, LANES) * scale, n_features - column)
+        terms, lost = where(lane_numbers(LANES) == n_features - column, 1.0, values), splat(0.0, LANES)
+        if len(weights):
+            weight = splat(peek(weights, index), LANES)
+            products = weight * terms
+            terms, lost = products, product_error(weight, terms, products)
+        for limb in range(n_limbs - 1, -1, -1):
+            rounder = splat(peek(units, limb) * ROUNDER, LANES)
+            shifted = terms + rounder
+            piece = view(shifted, np.int64) - view(rounder, np.int64)
+            terms -= shifted - rounder
+            if len(weights):
+                shifted = lost + rounder
+                piece += view(shifted, np.int64) - view(rounder, np.int64)
+                lost -= shifted - rounder
+            _add_at(sums, (new * n_limbs + limb) * width + column, width - column, piece)
+            if old >= 0:
+                _add_at(sums, (old * n_limbs + limb) * width + column, width - column, 0 - piece)
+
+
 @compiled
 def accumulate(
     rows: Rows,
@@ -123,53 +157,34 @@ def accumulate(
     counted: np.ndarray,
     units: np.ndarray,
     sums: np.ndarray,
+    queue: np.ndarray,
     start: int,
     stop: int,
-    first_column: int,
-    stop_column: int,
+    columns: tuple[int, int],
 ) -> None:
     """Move changed rows between sums, in a range of columns. With all columns, also update `counted`."""
-    _, n_limbs, width = sums.shape
-    n_features, is_weighted = rows.n_features, len(weights) > 0
-    item_bytes = rows.row_bytes // n_features
-    first_byte, n_bytes = first_column * item_bytes, min((stop_column - first_column) * item_bytes, 512)
-    for first in range(start, stop, 64):
-        new_labels = load_first(labels, first, stop - first, 64)
-        changed = bits(new_labels != load_first(counted, first, stop - first, 64))
-        if first + 256 <= stop:
-            ahead = bits(load(labels, first + 192, 64) != load(counted, first + 192, 64))
-            while ahead:
-                upcoming = locate(rows, first + 192 + lowest_bit(ahead)) + first_byte
-                for offset in range(0, n_bytes, CACHE_LINE):
-                    prefetch(upcoming + offset)
-                ahead &= ahead - 1
-        while changed:
-            index = first + lowest_bit(changed)
-            changed &= changed - 1
-            address, scale = locate(rows, index), row_scale(rows, index)
-            new, old = peek(labels, index) * n_limbs, peek(counted, index) * n_limbs
-            for column in range(first_column, stop_column, LANES):
-                values = within(read(rows, address, column, LANES) * scale, n_features - column)
-                terms = where(lane_numbers(LANES) == n_features - column, 1.0, values)
-                lost = splat(0.0, LANES)
-                if is_weighted:
-                    weight = splat(peek(weights, index), LANES)
-                    products = weight * terms
-                    terms, lost = products, product_error(weight, terms, products)
-                for limb in range(n_limbs - 1, -1, -1):
-                    rounder = splat(peek(units, limb) * ROUNDER, LANES)
-                    shifted = terms + rounder
-                    piece = view(shifted, np.int64) - view(rounder, np.int64)
-                    terms -= shifted - rounder
-                    if is_weighted:
-                        shifted = lost + rounder
-                        piece += view(shifted, np.int64) - view(rounder, np.int64)
-                        lost -= shifted - rounder
-                    _add_at(sums, (new + limb) * width + column, width - column, piece)
-                    if old >= 0:
-                        _add_at(sums, (old + limb) * width + column, width - column, 0 - piece)
-        if first_column == 0 and stop_column > n_features:
-            store_first(counted, first, stop - first, new_labels)
+    item_bytes, is_whole = rows.row_bytes // rows.n_features, columns[1] - columns[0] > rows.n_features
+    n_bytes = min((min(columns[1], rows.n_features) - columns[0]) * item_bytes, 16 * CACHE_LINE)
+    lead = 2 + 16 * CACHE_LINE // (n_bytes + CACHE_LINE)  # changed rows are scattered, so fetch ahead
+    while start < stop:
+        n_queued = 0
+        while start < stop and n_queued <= len(queue) - 64:
+            changed = bits(
+                load_first(labels, start, stop - start, 64) != load_first(counted, start, stop - start, 64)
+            )
+            while changed:
+                store(queue, n_queued, start + lowest_bit(changed))
+                n_queued += 1
+                changed &= changed - 1
+            start += 64
+        for place in range(n_queued):
+            upcoming = locate(rows, peek(queue, min(place + lead, n_queued - 1))) + columns[0] * item_bytes
+            for line in range(upcoming & -CACHE_LINE, upcoming + n_bytes, CACHE_LINE):
+                prefetch(line)
+            index = peek(queue, place)
+            _move_row(rows, index, weights, peek(labels, index), peek(counted, index), units, sums, columns)
+            if is_whole:
+                store(counted, index, peek(labels, index))
 
 
 @inlined

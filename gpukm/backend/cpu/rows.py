@@ -143,15 +143,15 @@ def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
 
 
 @primitive
-def read_float32(_: Any, address: Any, column: Any, lanes: Any) -> Any:
-    """As `read`, for rows known to be float32, and without widening them."""
-    vector = Vector(types.float32, lanes.literal_value)
+def read_as(_: Any, dtype: Any, address: Any, column: Any, lanes: Any) -> Any:
+    """As `read`, for rows known to be of this float type, and without widening them."""
+    vector = Vector(dtype.instance_type, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = builder.add(values[0], builder.mul(values[1], INT64(4)))
+        place = builder.add(values[1], builder.mul(values[2], INT64(vector.dtype.bitwidth // 8)))
         return builder.load(builder.inttoptr(place, context.get_value_type(vector).as_pointer()), align=1)
 
-    return vector(types.int64, types.intp, lanes), emit
+    return vector(dtype, types.int64, types.intp, lanes), emit
 
 
 @primitive
@@ -196,8 +196,15 @@ def exact_distance(rows: Rows, index: int, centers: Rows, center: int) -> float:
     if is_plain_float32(rows) and centers.kind == FLOAT32:
         done = n_features & -LANES
         for column in range(0, done, LANES):
-            difference = convert(read_float32(row, column, LANES), np.float64)
-            difference -= convert(read_float32(target, column, LANES), np.float64)
+            difference = convert(read_as(np.float32, row, column, LANES), np.float64)
+            difference -= convert(read_as(np.float32, target, column, LANES), np.float64)
+            partial += difference * difference
+    elif rows.kind == centers.kind == FLOAT64:
+        done = n_features & -LANES
+        for column in range(0, done, LANES):
+            difference = read_as(np.float64, row, column, LANES) * scale - read_as(
+                np.float64, target, column, LANES
+            )
             partial += difference * difference
     for column in range(done, n_features, LANES):
         difference = read(rows, row, column, LANES) * scale - read(centers, target, column, LANES)

@@ -16,7 +16,7 @@ from gpukm.backend.cpu.rows import (
     locate,
     prefetch,
     read,
-    read_float32,
+    read_as,
     row_scale,
 )
 from gpukm.backend.cpu.vector import (
@@ -43,12 +43,13 @@ NARROW_READ = 4
 ZERO = np.float32(0)
 # Adding this rounds a float32 in ±127 to a whole number, and leaves that plus 128 in its low byte.
 BYTE_ROUNDER = 2.0**23 + 128
+PACE_BITS = 16
 LINE_OFFSETS = CACHE_LINE * np.arange(8)
 
 
 @inlined
 def locate_rows(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> int:
-    """Find rows `order[first:]`, and list the next tile's cache lines for `score` to fetch. Counts them."""
+    """Find rows `order[first:]`, and list the next tile's cache lines for `fetch`. Counts them."""
     for row in range(TILE):
         store(work.addresses, row, locate(rows, peek(order, first + row)))
     if len(rows.scales):
@@ -68,6 +69,16 @@ def locate_rows(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> i
     return n_lines
 
 
+@inlined
+def fetch(fetched: int, pace: int, work: Workspace) -> int:
+    """Start loading one of `work.lines`. Both counts have PACE_BITS of fraction.
+
+    Loops call this at an even pace, as the processor drops a burst of prefetches.
+    """
+    prefetch(peek(work.lines, fetched >> PACE_BITS))
+    return fetched + pace
+
+
 def _reader(lanes: int) -> Any:
     @inlined
     def in_frame(rows: Rows, row: int, column: int, panel: Panel, work: Workspace) -> Any:
@@ -75,7 +86,9 @@ def _reader(lanes: int) -> Any:
         address = peek(work.addresses, row)
         # Where float32 holds the frame exactly, its subtraction rounds just as the general path does.
         if is_plain_float32(rows) and len(panel.origin32):
-            return (read_float32(address, column, lanes) - load(panel.origin32, column, lanes)) * panel.scale
+            return (
+                read_as(np.float32, address, column, lanes) - load(panel.origin32, column, lanes)
+            ) * panel.scale
         values = read(rows, address, column, lanes) * (
             peek(work.row_scales, row) if len(rows.scales) else 1.0
         )
@@ -89,7 +102,7 @@ _narrow_in_frame, _in_frame = _reader(NARROW_READ), _reader(WIDEST_READ)
 
 
 @inlined
-def stage_floats(rows: Rows, panel: Panel, work: Workspace) -> None:
+def stage_floats(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> None:
     packed, staged = work.packed, work.staged
     if rows.n_features <= NARROW_READ:
         for row in range(TILE):
@@ -97,9 +110,11 @@ def stage_floats(rows: Rows, panel: Panel, work: Workspace) -> None:
         for row in range(0, TILE, 16):
             transpose(packed, row * NARROW_READ, 16, staged, row, TILE, NARROW_READ)
     else:
+        fetched, pace = 0, (n_lines << PACE_BITS) // (TILE * ((rows.n_features + 15) // 16))
         for sixteen in range(0, TILE, 16):
             for column in range(0, rows.n_features, WIDEST_READ):
                 for row in range(16):
+                    fetched = fetch(fetched, pace, work)
                     store(packed, row * WIDEST_READ, _in_frame(rows, sixteen + row, column, panel, work))
                 transpose(packed, 0, 16, staged, column * TILE + sixteen, TILE, WIDEST_READ)
     squared = splat(ZERO, TILE)
@@ -110,10 +125,11 @@ def stage_floats(rows: Rows, panel: Panel, work: Workspace) -> None:
 
 
 @inlined
-def stage_bytes(rows: Rows, panel: Panel, work: Workspace) -> None:
+def stage_bytes(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> None:
     """Round each row to unsigned bytes on a scale of its own, and record how far that moved it."""
     n_features, staged, lanes = rows.n_features, work.staged, work.lanes
     n_words = (n_features + 63) // 64 * 16
+    fetched, pace = 0, (n_lines << PACE_BITS) // (TILE * ((n_features + 15) // 16))
     for row in range(TILE):
         squared = largest = residual = splat(ZERO, 16)
         for column in range(0, n_features, 16):
@@ -126,6 +142,7 @@ def stage_bytes(rows: Rows, panel: Panel, work: Workspace) -> None:
         top = max(greatest_lane(largest), np.float32(2.0**-50))
         per_step = np.float32(127) / top
         for column in range(0, n_features, 16):
+            fetched = fetch(fetched, pace, work)
             scaled = load(staged, column, 16) * per_step
             shifted = scaled + BYTE_ROUNDER
             lost = scaled - (shifted - BYTE_ROUNDER)

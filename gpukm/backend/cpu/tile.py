@@ -17,10 +17,7 @@ import numpy as np
 
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
-from gpukm.backend.cpu.rows import (
-    prefetch,
-)
-from gpukm.backend.cpu.staging import ZERO
+from gpukm.backend.cpu.staging import PACE_BITS, ZERO, fetch
 from gpukm.backend.cpu.vector import (
     byte_dot_add,
     convert,
@@ -39,7 +36,6 @@ from gpukm.backend.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
 
 BYTES, PRODUCTS, DIFFERENCES = range(3)
 INFINITY = np.float32(np.inf)
-PACE_BITS = 16  # of fraction, in counts of cache lines
 TINY_DISTANCE = math.sqrt(UNDERFLOW)
 
 
@@ -66,20 +62,19 @@ def _rank(
 
 
 @inlined
-def _fetch(fetched: int, pace: int, work: Workspace) -> int:
-    prefetch(peek(work.lines, fetched >> PACE_BITS))
-    return fetched + pace
+def count_steps(screen: int, n_chosen: int, panel: Panel) -> int:
+    """How often `score` runs its inner loop."""
+    depth = panel.codes.shape[1] if screen == BYTES else panel.coordinates.shape[1]
+    return (n_chosen + GROUP - 1) // GROUP * depth
 
 
 @inlined
-def score(screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspace) -> tuple[Any, Any, Any]:
-    """Fill `work.scores` for `work.chosen`. Returns what `_rank` keeps.
-
-    Meanwhile it fetches `work.lines`. The pace is even, as the processor drops a burst of prefetches.
-    """
-    depth = panel.codes.shape[1] if screen == BYTES else panel.coordinates.shape[1]
-    n_steps = (n_chosen + GROUP - 1) // GROUP * depth
-    fetched, pace = 0, (n_lines << PACE_BITS) // n_steps
+def score(
+    screen: int, n_chosen: int, lines: tuple[int, int], panel: Panel, work: Workspace
+) -> tuple[Any, Any, Any]:
+    """Fill `work.scores` for `work.chosen`, while fetching a range of lines. Returns what `_rank` keeps."""
+    fetched = lines[0] << PACE_BITS
+    pace = ((lines[1] - lines[0]) << PACE_BITS) // count_steps(screen, n_chosen, panel)
     top = splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
     chosen, centers, n_features = work.chosen, panel.coordinates, panel.coordinates.shape[1]
     for slot in range(0, n_chosen, GROUP):
@@ -94,7 +89,7 @@ def score(screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspac
             dot_a, dot_b = splat(peek(panel.biases, a), TILE), splat(peek(panel.biases, b), TILE)
             dot_c, dot_d = splat(peek(panel.biases, c), TILE), splat(peek(panel.biases, d), TILE)
             for word in range(n_words):
-                fetched = _fetch(fetched, pace, work)
+                fetched = fetch(fetched, pace, work)
                 row_codes = load(work.codes, word * TILE, TILE)
                 dot_a = byte_dot_add(row_codes, peek(codes, a * n_words + word), dot_a)
                 dot_b = byte_dot_add(row_codes, peek(codes, b * n_words + word), dot_b)
@@ -108,7 +103,7 @@ def score(screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspac
         sum_a = sum_b = sum_c = sum_d = splat(ZERO, TILE)
         if screen == PRODUCTS:
             for column in range(n_features):
-                fetched = _fetch(fetched, pace, work)
+                fetched = fetch(fetched, pace, work)
                 x = load(work.staged, column * TILE, TILE)
                 sum_a = multiply_add(x, peek(centers, a * n_features + column), sum_a)
                 sum_b = multiply_add(x, peek(centers, b * n_features + column), sum_b)
