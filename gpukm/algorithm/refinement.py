@@ -27,7 +27,7 @@ MOST_ROUNDS = 12
 MOST_WORK = 3e10
 # A round on a small sample costs far more than the fit itself. Beyond one for this many pairs of a row
 # and a centre, it is tried only while some cluster's error stands out by more than a merge would cost.
-PAIRS_PER_ROUND = 50_000
+PAIRS_PER_ROUND = 25_000
 FEWEST_CLUSTERS_TO_INSPECT = 4
 
 

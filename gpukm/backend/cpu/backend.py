@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gpukm.backend.cpu import exact, panel, threads
 from gpukm.backend.cpu.assign import assign
 from gpukm.backend.cpu.panel import Panel
 from gpukm.backend.cpu.rows import NO_FLOATS, rows_of
+from gpukm.backend.cpu.transform import ROWS_AT_ONCE, by_column, transform
 from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, aligned_zeros, workspace_bytes, workspace_for
 from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
 from gpukm.backend.limbs import Grid
@@ -27,6 +28,7 @@ NO_PICKS = np.empty(0, np.int64)
 MOST_SCREENED_FEATURES = 1 << 19
 SCREEN_CYCLES = 60_000  # what it costs to set a screen up
 MOST_KEPT_CENTER_VALUES = 1 << 21
+MOST_DIRECT_FEATURES = 256
 FEWEST_CENTERS_TO_SKIP = 48
 FEWEST_ROWS_PER_CENTER = 4
 # Threads get their own copy of sums up to this size. Larger sums are shared out by column.
@@ -49,6 +51,10 @@ class Screened(Targets):
             self._inherited = previous._panel, previous.centers
             self.center_skipping = previous.center_skipping.next()
         self.has_bounds = self._inherited is not None
+
+    @cached_property
+    def by_column(self) -> Array:
+        return by_column(self.centers)
 
     @property
     def panel(self) -> Panel:
@@ -155,11 +161,18 @@ class NumbaBackend(ArrayBackend):
 
     def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
         n_clusters, n_features = targets.centers.shape
-        if block.n_rows > 4 and block.n_rows * n_clusters * (20 + n_features / 3) > 4 * SCREEN_CYCLES:
+        is_narrow = n_features <= MOST_DIRECT_FEATURES or block.n_rows <= 2
+        if not (isinstance(targets, Screened) and is_narrow and block.scales is None):
             return super().transform(block, targets, dtype)
-        rows, labels = np.divmod(np.arange(block.n_rows * n_clusters), n_clusters)
-        squared = self.distances(block, targets.centers, labels, rows).reshape(-1, n_clusters)
-        return self.convert(self.reported(squared, block), dtype)
+        rows, result, columns = rows_of(block), np.empty((block.n_rows, n_clusters), dtype), targets.by_column
+        outputs = [result if dtype == kind else np.empty((0, 0), kind) for kind in (np.float32, np.float64)]
+
+        def run(task: slice) -> None:
+            widened = np.empty((ROWS_AT_ONCE, n_features + LANES))
+            transform(rows, columns, widened, *outputs, task.start, task.stop)
+
+        threads.run(run, threads.split(rows.n_rows, (n_clusters + 32) * (2 + n_features / 8)))
+        return result
 
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
         source, targets, result = rows_of(block), rows_of(Block(centers)), np.empty(len(labels))

@@ -20,7 +20,7 @@ REGISTER_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx" in _FEATURES 
 BYTE_DOT_BITS = 512 if {"+avx512bw", "+avx512vnni"} <= _FEATURES else 256 if "+avxvnni" in _FEATURES else 0
 
 # Kernels allocate nothing, so they need no reference counts, and they never raise.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

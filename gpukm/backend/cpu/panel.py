@@ -88,7 +88,7 @@ def _fill_facts(
         if codes.shape[1]:
             for column in range(len(values)):
                 largest = max(largest, np.int32(np.float32(values[column]).view(np.int32) & 0x7FFFFFFF))
-            step = np.float32(max(np.int32(largest).view(np.float32), 2.0**-50) / 127)
+            step = np.float32(max(float(np.int32(largest).view(np.float32)), 2.0**-50) / 127)
             per_step, own_codes, residual, code_sum = 1 / np.float64(step), codes[center], 0.0, 0.0
             for column in range(len(values)):
                 code = np.rint(values[column] * per_step)
@@ -123,7 +123,8 @@ def fill_drifts(drifts: np.ndarray, centers: np.ndarray, previous: np.ndarray, s
         squared, new, old = 0.0, centers[center], previous[center]
         for column in range(len(new)):
             squared += (new[column] - old[column]) ** 2
-        drifts[center, 0] = drift = np.float32(math.sqrt(squared) * scale * (1 + 2.0**-22) + UNDERFLOW**0.5)
+        drifts[center, 0] = math.sqrt(squared) * scale * (1 + 2.0**-22) + UNDERFLOW**0.5
+        drift = float(drifts[center, 0])
         top, runner_up = max(top, drift), max(runner_up, min(top, drift))
     for center in range(len(centers)):
         drifts[center, 1] = runner_up if drifts[center, 0] == top else top

@@ -21,7 +21,7 @@ INT1, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Type, lanes: int) -> None:
+    def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -84,9 +84,9 @@ def _vector_among(*kinds: types.Type) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: Any, to: ir.Type) -> Any:
-    """The address of `count` elements from a flat index."""
-    array = context.make_array(kind)(context, builder, array)
+def _pointer(context: Any, builder: Any, kind: Any, place: Any, count: Any, to: ir.Type) -> Any:
+    """The address of `count` elements. `place` begins with an array and a flat index."""
+    array, index = context.make_array(kind)(context, builder, place[0]), place[1]
     if context.enable_boundscheck:
         for edge in (index, builder.add(index, builder.sub(count, INT64(1)))):
             cgutils.do_boundscheck(context, builder, edge, array.nitems)
@@ -140,7 +140,7 @@ def peek(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         element = context.get_value_type(array.dtype)
-        return builder.load(_pointer(context, builder, array, *values, INT64(1), element))
+        return builder.load(_pointer(context, builder, array, values, INT64(1), element))
 
     return array.dtype(array, types.intp), emit
 
@@ -151,7 +151,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to = context.get_value_type(vector)
-        return builder.load(_pointer(context, builder, array, *values[:2], INT64(to.count), to), align=1)
+        return builder.load(_pointer(context, builder, array, values, INT64(to.count), to), align=1)
 
     return vector(array, types.intp, lanes), emit
 
@@ -164,9 +164,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         count = INT64(value.lanes if is_vector else 1)
-        builder.store(
-            values[2], _pointer(context, builder, array, *values[:2], count, values[2].type), align=1
-        )
+        builder.store(values[2], _pointer(context, builder, array, values, count, values[2].type), align=1)
 
     return types.void(array, types.intp, stored), emit
 
@@ -177,9 +175,9 @@ def _whole_or_masked(
     """Masked accesses defeat the hardware's prefetching and store forwarding, so only tails use them."""
     with builder.if_else(builder.icmp_signed(">=", values[2], INT64(to.count))) as (is_whole, is_tail):
         with is_whole:
-            whole(_pointer(context, builder, array, *values[:2], INT64(to.count), to))
+            whole(_pointer(context, builder, array, values, INT64(to.count), to))
         with is_tail:
-            pointer = _pointer(context, builder, array, *values[:3], to)
+            pointer = _pointer(context, builder, array, values, values[2], to)
             masked(pointer, INT32(1), first_lanes(builder, values[2], to.count))
 
 
@@ -220,7 +218,7 @@ def store_low_bytes(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         packed = builder.trunc(values[2], ir.VectorType(ir.IntType(8), value.lanes))
-        pointer = _pointer(context, builder, array, *values[:2], INT64(value.lanes // 4), packed.type)
+        pointer = _pointer(context, builder, array, values, INT64(value.lanes // 4), packed.type)
         builder.store(packed, pointer, align=1)
 
     return types.void(array, types.intp, value), emit
@@ -233,17 +231,18 @@ def transpose(
     """Read 16 rows of `width` 32-bit values in runs of 16, `step` apart; write columns `stride` apart."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def slot(kind: Any, array: Any, first: Any, gap: Any, number: int) -> Any:
+        def slot(kind: Any, run: Any, number: int) -> Any:
+            array, first, gap = run
             index = builder.add(first, builder.mul(gap, INT64(number)))
-            return _pointer(context, builder, kind, array, index, INT64(16), ir.VectorType(INT32, 16))
+            return _pointer(context, builder, kind, (array, index), INT64(16), ir.VectorType(INT32, 16))
 
         count = width.literal_value
-        parts = [builder.load(slot(source, *values[:3], number), align=1) for number in range(count)]
+        parts = [builder.load(slot(source, values[:3], number), align=1) for number in range(count)]
         for _ in range(count.bit_length() - 1):  # each round splits even elements from odd ones
             pairs = list(zip(parts[::2], parts[1::2], strict=True))
             parts = [shuffle(builder, *pair, range(odd, 32, 2)) for odd in (0, 1) for pair in pairs]
         for number, part in enumerate(parts):
-            builder.store(part, slot(target, *values[3:6], number), align=1)
+            builder.store(part, slot(target, values[3:6], number), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp, width), emit
 

@@ -75,7 +75,7 @@ def workspace_bytes(n_clusters: int, n_features: int) -> int:
 
 def aligned_zeros(size: int, dtype: type) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector access straddles two."""
-    padded = np.zeros(size + 16, dtype)
+    padded: np.ndarray = np.zeros(size + 16, dtype)
     start = -padded.ctypes.data % 64 // padded.itemsize
     return padded[start : start + size]
 
