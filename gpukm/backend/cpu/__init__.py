@@ -19,5 +19,5 @@ def describe() -> str:
     from gpukm.backend.cpu.jit import BYTE_DOT_BITS, REGISTER_BITS
     from gpukm.backend.cpu.threads import allowed_cores
 
-    screens = "int8 and float32 screens" if BYTE_DOT_BITS else "float32 screens (this processor has no VNNI)"
+    screens = "int8 and float32 screens" if BYTE_DOT_BITS else "float32 screens"
     return f"Numba kernels on {allowed_cores()} threads, {REGISTER_BITS}-bit vectors, {screens}"

@@ -16,8 +16,10 @@ from gpukm.backend.interrupts import shielded
 _FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 
 REGISTER_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx" in _FEATURES else 128
-# The width of the instruction that multiplies bytes and adds them in fours, or 0 if there is none.
-BYTE_DOT_BITS = 512 if {"+avx512bw", "+avx512vnni"} <= _FEATURES else 256 if "+avxvnni" in _FEATURES else 0
+# The width of the instructions that multiply bytes and add them in fours, or 0 if there are none.
+BYTE_DOT_BITS = REGISTER_BITS if "+avx2" in _FEATURES else 0
+# VNNI does that in one step. The older instructions take three, and saturate at 16 bits on the way.
+HAS_VNNI = ("+avx512vnni" if REGISTER_BITS == 512 else "+avxvnni") in _FEATURES
 
 # Kernels allocate nothing, so they need no reference counts, and they never raise.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backend.cpu.jit import BYTE_DOT_BITS, REGISTER_BITS, compiled
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, REGISTER_BITS, compiled
 from gpukm.backend.cpu.rows import WIDEST_READ
 from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, slack
 
@@ -23,6 +23,7 @@ STAND_IN = 2.0**44
 OFFSET, LENGTH, STEP, RESIDUAL = range(4)
 N_FACTS = 4
 
+LARGEST_CODE = 127 if HAS_VNNI else 64  # two products with an unsigned byte must then fit in 16 bits
 FEWEST_BYTE_FEATURES = 20
 MOST_BYTE_FEATURES = 1 << 15  # more could overflow an int32 dot product
 
@@ -88,7 +89,7 @@ def _fill_facts(
         if codes.shape[1]:
             for column in range(len(values)):
                 largest = max(largest, np.int32(np.float32(values[column]).view(np.int32) & 0x7FFFFFFF))
-            step = np.float32(max(float(np.int32(largest).view(np.float32)), 2.0**-50) / 127)
+            step = np.float32(max(float(np.int32(largest).view(np.float32)), 2.0**-50) / LARGEST_CODE)
             per_step, own_codes, residual, code_sum = 1 / np.float64(step), codes[center], 0.0, 0.0
             for column in range(len(values)):
                 code = np.rint(values[column] * per_step)

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from gpukm.backend.cpu.jit import BYTE_DOT_BITS
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI
 
 INT1, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
@@ -384,22 +384,32 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     return _vector_among(left, right, addend)(left, right, addend), _llvm_function("fmuladd")
 
 
+def _byte_dot(builder: Any, unsigned: Any, signed: Any, addend: Any) -> Any:
+    if HAS_VNNI:
+        return call_llvm(
+            builder, f"llvm.x86.avx512.vpdpbusd.{BYTE_DOT_BITS}", addend.type, addend, unsigned, signed
+        )
+    name = "llvm.x86.avx512.{}.512" if BYTE_DOT_BITS == 512 else "llvm.x86.avx2.{}"
+    steps = ("pmaddubs.w", "pmaddw.d") if BYTE_DOT_BITS == 512 else ("pmadd.ub.sw", "pmadd.wd")
+    octets, pairs = (ir.VectorType(ir.IntType(width), BYTE_DOT_BITS // width) for width in (8, 16))
+    twos = call_llvm(
+        builder, name.format(steps[0]), pairs, *(builder.bitcast(side, octets) for side in (unsigned, signed))
+    )
+    return builder.add(
+        addend, call_llvm(builder, name.format(steps[1]), addend.type, twos, pairs([1] * pairs.count))
+    )
+
+
 @primitive
 def byte_dot_add(_: Any, unsigned: Any, signed: Any, addend: Any) -> Any:
     """Add to each int32 lane the dot product of its four unsigned bytes with four signed ones."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         step = BYTE_DOT_BITS // 32
-        left, right, total = _operands(context, builder, signature.args, values)
+        operands = _operands(context, builder, signature.args, values)
         parts = [
-            call_llvm(
-                builder,
-                f"llvm.x86.avx512.vpdpbusd.{BYTE_DOT_BITS}",
-                ir.VectorType(INT32, step),
-                *(
-                    shuffle(builder, whole, whole, range(start, start + step))
-                    for whole in (total, left, right)
-                ),
+            _byte_dot(
+                builder, *(shuffle(builder, whole, whole, range(start, start + step)) for whole in operands)
             )
             for start in range(0, addend.lanes, step)
         ]
