@@ -103,6 +103,18 @@ def test_ties_that_only_the_order_of_summing_breaks(device, width):
     assert_exact_labels(X, centers, device)
 
 
+@pytest.mark.parametrize("width", [75, 384, 4001])
+def test_near_ties_among_a_few_wide_centres(cpu, width):
+    """A large term swallows the small ones that are added after it, but not those before it."""
+    small = np.full(width - 1, 0.999 * 2.0**-12)
+    centers = np.vstack([np.r_[1, small], np.r_[small * 0.99, 1], np.full((3, width), 9)]).astype(np.float32)
+    X = np.zeros((300, width), np.float32)
+    X[:, 0] = np.linspace(-1, 1, 300) * width * 2.0**-28
+    assert set(judge.labels(X, centers)) == {0, 1}
+    centers[2:4] *= -1  # so that the frame's origin is near the rows
+    assert_exact_labels(X, centers, cpu)
+
+
 @pytest.mark.parametrize("width", WIDTHS)
 def test_rows_far_outside_and_deep_inside_the_centres_scale(device, width):
     rng = np.random.default_rng(width)

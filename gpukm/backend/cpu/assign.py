@@ -22,6 +22,7 @@ from gpukm.backend.cpu.tile import (
     count_steps,
     floor,
     score,
+    score_along,
 )
 from gpukm.backend.cpu.vector import (
     bits,
@@ -43,6 +44,21 @@ from gpukm.backend.screen import LONGEST
 FEWEST_BYTE_CENTERS = 16
 # After a screen leaves too much to settle, this many tiles start with the next one.
 PATIENCE = 16
+# Turning rows into lanes does not pay for fewer centres than one for this many columns.
+COLUMNS_PER_CENTER = 12
+
+
+@inlined
+def _stage_and_score(
+    rows: Rows, screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspace
+) -> tuple[Any, Any, Any]:
+    # Memory delivers about a line in two steps of scoring. Staging fetches the rest.
+    n_early = max(n_lines - count_steps(screen, n_chosen, panel) // 2, 0)
+    if BYTE_DOT_BITS > 0 and screen == BYTES:
+        stage_bytes(rows, n_early, panel, work)
+    else:
+        stage_floats(rows, n_early, panel, work)
+    return score(screen, n_chosen, (n_early, n_lines), panel, work)
 
 
 @inlined
@@ -157,21 +173,22 @@ def assign(
         screen = held_screen if first < held_until else cheapest
         if screen == BYTES and n_chosen < FEWEST_BYTE_CENTERS * count:
             screen = PRODUCTS
+        goes_along = (
+            n_chosen < FEWEST_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= n_features
+        )
+        screen, error = (DIFFERENCES, panel.short_slack) if goes_along else (screen, panel.slack)
         while True:
-            # Memory delivers about a line in two steps of scoring. Staging fetches the rest.
-            n_early = max(n_lines - count_steps(screen, n_chosen, panel) // 2, 0)
-            if BYTE_DOT_BITS > 0 and screen == BYTES:
-                stage_bytes(rows, n_early, panel, work)
+            if goes_along:
+                best, leader, second = score_along(rows, n_chosen, n_lines, panel, work)
             else:
-                stage_floats(rows, n_early, panel, work)
-            best, leader, second = score(screen, n_chosen, (n_early, n_lines), panel, work)
+                best, leader, second = _stage_and_score(rows, screen, n_chosen, n_lines, panel, work)
             store(work.leading_scores, 0, best)
             store(work.leaders, 0, leader)
             if count > 1:
                 _rank_leaders(count, n_chosen, work)
             threshold = splat(-INFINITY, TILE)
             for rank in range(count):
-                distance, own_threshold = ceiling(screen, rank, panel, work)
+                distance, own_threshold = ceiling(screen, rank, error, panel, work)
                 threshold = maximum(threshold, own_threshold)
                 store(work.lanes, UPPER, distance)
             unsure = live & ~bits(second > threshold) if count == 1 else live
@@ -192,7 +209,7 @@ def assign(
             held_screen, held_until = screen, first + PATIENCE * TILE
 
         all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
-        clearance = floor(screen, maximum(second, threshold), panel.slack, work)
+        clearance = floor(screen, maximum(second, threshold), error, work)
         store(
             work.lanes,
             LOWER,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -12,9 +11,9 @@ from gpukm.backend.array import ArrayBackend
 from gpukm.backend.cpu import exact, panel, threads
 from gpukm.backend.cpu.assign import assign
 from gpukm.backend.cpu.panel import Panel
-from gpukm.backend.cpu.rows import NO_FLOATS, rows_of
+from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros, rows_of
 from gpukm.backend.cpu.transform import ROWS_AT_ONCE, by_column, transform
-from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, aligned_zeros, workspace_bytes, workspace_for
+from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, workspace_bytes, workspace_for
 from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import spans
@@ -208,8 +207,7 @@ class NumbaBackend(ArrayBackend):
             )
 
         def move_privately(span: slice) -> Array:
-            shape = n_clusters, n_limbs, width + -width % LANES
-            private = aligned_zeros(math.prod(shape), np.int64).reshape(shape)
+            private = aligned_zeros((n_clusters, n_limbs, width + -width % LANES), np.int64)
             move_rows(private, span)
             return private[:, :, :width]
 

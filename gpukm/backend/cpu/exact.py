@@ -118,6 +118,7 @@ def _add_at(sums: np.ndarray, place: int, room: int, piece: Any) -> None:
 def _move_row(
     rows: Rows,
     index: int,
+    upcoming: int,
     weights: np.ndarray,
     new: int,
     old: int,
@@ -125,10 +126,14 @@ def _move_row(
     sums: np.ndarray,
     columns: tuple[int, int],
 ) -> None:
-    """Add a row to cluster `new`, and take it out of cluster `old` unless that is -1."""
-    _, n_limbs, width = sums.shape
+    """Add a row to cluster `new`, and take it out of cluster `old` unless that is -1.
+
+    Changed rows are scattered, so the one at the address `upcoming` is fetched meanwhile.
+    """
+    (_, n_limbs, width), item_bytes = sums.shape, rows.item_bytes
     address, scale, n_features = locate(rows, index), row_scale(rows, index), rows.n_features
     for column in range(columns[0], columns[1], LANES):
+        prefetch(upcoming + column * item_bytes)
         values = within(read(rows, address, column, LANES) * scale, n_features - column)
         terms, lost = where(lane_numbers(LANES) == n_features - column, 1.0, values), splat(0.0, LANES)
         if len(weights):
@@ -163,9 +168,8 @@ def accumulate(
     columns: tuple[int, int],
 ) -> None:
     """Move changed rows between sums, in a range of columns. With all columns, also update `counted`."""
-    item_bytes, is_whole = rows.row_bytes // rows.n_features, columns[1] - columns[0] > rows.n_features
-    n_bytes = min((min(columns[1], rows.n_features) - columns[0]) * item_bytes, 16 * CACHE_LINE)
-    lead = 2 + 16 * CACHE_LINE // (n_bytes + CACHE_LINE)  # changed rows are scattered, so fetch ahead
+    is_whole = columns[1] - columns[0] > rows.n_features
+    lead = 2 + 16 * CACHE_LINE // ((columns[1] - columns[0]) * rows.item_bytes + CACHE_LINE)
     while start < stop:
         n_queued = 0
         while start < stop and n_queued <= len(queue) - 64:
@@ -178,11 +182,10 @@ def accumulate(
                 changed &= changed - 1
             start += 64
         for place in range(n_queued):
-            upcoming = locate(rows, peek(queue, min(place + lead, n_queued - 1))) + columns[0] * item_bytes
-            for line in range(upcoming & -CACHE_LINE, upcoming + n_bytes, CACHE_LINE):
-                prefetch(line)
-            index = peek(queue, place)
-            _move_row(rows, index, weights, peek(labels, index), peek(counted, index), units, sums, columns)
+            index, upcoming = peek(queue, place), locate(rows, peek(queue, min(place + lead, n_queued - 1)))
+            prefetch(upcoming + rows.row_bytes - 1)
+            new, old = peek(labels, index), peek(counted, index)
+            _move_row(rows, index, upcoming, weights, new, old, units, sums, columns)
             if is_whole:
                 store(counted, index, peek(labels, index))
 

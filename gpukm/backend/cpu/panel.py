@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, REGISTER_BITS, compiled
-from gpukm.backend.cpu.rows import WIDEST_READ
+from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
 from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, slack
 
 # Rows that are scored together, one in each lane.
@@ -35,6 +35,7 @@ class Panel(NamedTuple):
     scale: float
     origin32: np.ndarray  # the same in float32, or empty unless that holds the origin and scale exactly
     slack: float
+    short_slack: float  # for sums that are shared among 16 lanes, and so round less often
     coordinates: np.ndarray  # (k + 1, d) float32
     columns: np.ndarray  # (d, k padded to whole tiles) float32, or empty if no centres are skipped
     codes: np.ndarray  # (k + 1, d / 4) int32 of four int8 each, or empty if there is no int8 screen
@@ -53,16 +54,19 @@ def holds_float32(values: np.ndarray) -> bool:
 
 def new_panel(n_clusters: int, frame: Frame) -> Panel:
     n_features = len(frame.origin)
-    origin = np.zeros(n_features + WIDEST_READ)
+    origin = aligned_zeros(n_features + WIDEST_READ, np.float64)
     origin[:n_features] = frame.origin
     fits_float32 = 2.0**-100 < frame.scale < 2.0**100 and holds_float32(origin)
+    origin32 = aligned_zeros(len(origin) * fits_float32, np.float32)
+    origin32[:] = origin[: len(origin32)]
     has_codes = BYTE_DOT_BITS and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
     return Panel(
         origin,
         frame.scale,
-        origin.astype(np.float32) if fits_float32 else np.empty(0, np.float32),
+        origin32,
         slack(n_features, FLOAT32_UNIT),
-        np.empty((n_clusters + 1, n_features), np.float32),
+        slack(n_features // 16 + 5, FLOAT32_UNIT),
+        aligned_zeros((n_clusters + 1, n_features), np.float32),
         np.empty((0, 0), np.float32),
         np.zeros((n_clusters + 1, -(-n_features // 4) if has_codes else 0), np.int32),
         np.empty(n_clusters + 1, np.int32),
@@ -73,7 +77,7 @@ def new_panel(n_clusters: int, frame: Frame) -> Panel:
 
 def with_columns(panel: Panel) -> Panel:
     n_clusters, n_features = len(panel.drifts), len(panel.origin) - WIDEST_READ
-    return panel._replace(columns=np.zeros((n_features, n_clusters + -n_clusters % TILE), np.float32))
+    return panel._replace(columns=aligned_zeros((n_features, n_clusters + -n_clusters % TILE), np.float32))
 
 
 # Only bounds are computed here, and they allow for sums in any order.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Rows(NamedTuple):
     """A block by its address. Whoever makes one keeps the block alive while it is used."""
 
     address: int
+    item_bytes: int
     row_bytes: int
     n_rows: int
     n_features: int
@@ -65,7 +67,16 @@ def rows_of(block: Block) -> Rows:
         first_in_tail = max(n_rows - 1 - WIDEST_READ // n_features, 0)
         tail = np.frombuffer(values[first_in_tail:].tobytes() + _PADDING, np.uint8)
     scales = NO_FLOATS if block.scales is None else block.scales
-    return Rows(address, row_bytes, n_rows, n_features, _kind(values.dtype), first_in_tail, tail, scales)
+    kind = _kind(values.dtype)
+    return Rows(address, values.itemsize, row_bytes, n_rows, n_features, kind, first_in_tail, tail, scales)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector access straddles two."""
+    size = math.prod(shape) if isinstance(shape, tuple) else shape
+    padded: np.ndarray = np.zeros(size + 16, dtype)
+    start = -padded.ctypes.data % CACHE_LINE // padded.itemsize
+    return padded[start : start + size].reshape(shape)
 
 
 def _decode(builder: Any, kind: str, address: Any, column: Any, lanes: int) -> Any:

@@ -79,13 +79,18 @@ def fetch(fetched: int, pace: int, work: Workspace) -> int:
     return fetched + pace
 
 
+@inlined
+def _stays_float32(rows: Rows, panel: Panel) -> bool:
+    """Where float32 holds the frame exactly, its subtraction rounds just as the general path does."""
+    return is_plain_float32(rows) and len(panel.origin32) > 0
+
+
 def _reader(lanes: int) -> Any:
     @inlined
     def in_frame(rows: Rows, row: int, column: int, panel: Panel, work: Workspace) -> Any:
         """Float32 coordinates of one of the tile's rows. Lanes beyond its end hold anything."""
         address = peek(work.addresses, row)
-        # Where float32 holds the frame exactly, its subtraction rounds just as the general path does.
-        if is_plain_float32(rows) and len(panel.origin32):
+        if _stays_float32(rows, panel):
             return (
                 read_as(np.float32, address, column, lanes) - load(panel.origin32, column, lanes)
             ) * panel.scale
@@ -99,6 +104,37 @@ def _reader(lanes: int) -> Any:
 
 
 _narrow_in_frame, _in_frame = _reader(NARROW_READ), _reader(WIDEST_READ)
+
+
+@inlined
+def _keep(values: Any, place: int, sizes: tuple[Any, Any], work: Workspace) -> tuple[Any, Any]:
+    store(work.staged, place, values)
+    # Not fused: an addition makes a shorter chain.
+    return sizes[0] + values * values, maximum(sizes[1], magnitude(values))
+
+
+@inlined
+def stage_row(
+    rows: Rows, row: int, n_woven: int, fetched: int, pace: int, panel: Panel, work: Workspace
+) -> tuple[Any, int]:
+    """Put a row in `work.staged`, in runs of 16 that alternate among `n_woven` rows and end in zeros.
+
+    Calls `fetch` once a run. Returns each lane's largest magnitude, and the new `fetched`.
+    """
+    sizes, first, done = (splat(ZERO, 16), splat(ZERO, 16)), row % n_woven * 16, 0
+    if _stays_float32(rows, panel):  # a loop of its own has no branches left in it
+        done = rows.n_features & -16
+        for column in range(0, done, 16):
+            fetched = fetch(fetched, pace, work)
+            sizes = _keep(_in_frame(rows, row, column, panel, work), first + column * n_woven, sizes, work)
+    for column in range(done, rows.n_features, 16):
+        fetched = fetch(fetched, pace, work)
+        values = where(
+            lane_numbers(16) < rows.n_features - column, _in_frame(rows, row, column, panel, work), 0
+        )
+        sizes = _keep(values, first + column * n_woven, sizes, work)
+    store(work.lanes, SQUARED + row, sum_lanes(sizes[0]))
+    return sizes[1], fetched
 
 
 @inlined
@@ -129,18 +165,11 @@ def stage_bytes(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> None
     """Round each row to unsigned bytes on a scale of its own, and record how far that moved it."""
     n_features, staged, lanes = rows.n_features, work.staged, work.lanes
     n_words = (n_features + 63) // 64 * 16
-    fetched, pace = 0, (n_lines << PACE_BITS) // (TILE * ((n_features + 15) // 16))
+    fetched, pace = 0, (n_lines << PACE_BITS) // (2 * TILE * ((n_features + 15) // 16))
     for row in range(TILE):
-        squared = largest = residual = splat(ZERO, 16)
-        for column in range(0, n_features, 16):
-            values = where(
-                lane_numbers(16) < n_features - column, _in_frame(rows, row, column, panel, work), 0
-            )
-            store(staged, column, values)
-            squared += values * values  # not fused: an addition makes a shorter chain
-            largest = maximum(largest, magnitude(values))
+        largest, fetched = stage_row(rows, row, 1, fetched, pace, panel, work)
         top = max(greatest_lane(largest), np.float32(2.0**-50))
-        per_step = np.float32(127) / top
+        per_step, residual = np.float32(127) / top, splat(ZERO, 16)
         for column in range(0, n_features, 16):
             fetched = fetch(fetched, pace, work)
             scaled = load(staged, column, 16) * per_step
@@ -148,7 +177,6 @@ def stage_bytes(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> None
             lost = scaled - (shifted - BYTE_ROUNDER)
             residual += lost * lost
             store_low_bytes(work.row_codes, row % 16 * n_words + column // 4, view(shifted, np.int32))
-        store(lanes, SQUARED + row, sum_lanes(squared))
         store(lanes, RESIDUALS + row, sum_lanes(residual))
         store(lanes, STEPS + row, top)
         if row % 16 == 15:

@@ -6,6 +6,8 @@ needs no work across lanes. There are three screens, from cheapest to most preci
 BYTES        a lower bound on |c|² - 2 x·c, from int8 dot products
 PRODUCTS     a lower bound on the same, from float32 dot products
 DIFFERENCES  |x - c|² in float32
+
+Turning wide rows into lanes costs more than scoring a few centres, so `score_along` leaves them as they lie.
 """
 
 from __future__ import annotations
@@ -17,18 +19,22 @@ import numpy as np
 
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
-from gpukm.backend.cpu.staging import PACE_BITS, ZERO, fetch
+from gpukm.backend.cpu.rows import Rows
+from gpukm.backend.cpu.staging import PACE_BITS, ZERO, fetch, stage_row
 from gpukm.backend.cpu.vector import (
     byte_dot_add,
     convert,
     load,
+    load_first,
     maximum,
     minimum,
     multiply_add,
     peek,
+    repeat,
     splat,
     sqrt,
     store,
+    sum_runs,
     where,
 )
 from gpukm.backend.cpu.workspace import GROUP, MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
@@ -36,6 +42,7 @@ from gpukm.backend.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
 
 BYTES, PRODUCTS, DIFFERENCES = range(3)
 INFINITY = np.float32(np.inf)
+WOVEN = TILE // 16  # rows that `score_along` takes together
 TINY_DISTANCE = math.sqrt(UNDERFLOW)
 
 
@@ -62,6 +69,16 @@ def _rank(
 
 
 @inlined
+def _unranked() -> tuple[Any, Any, Any]:
+    return splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
+
+
+@inlined
+def _group(chosen: np.ndarray, slot: int) -> tuple[int, int, int, int]:
+    return peek(chosen, slot), peek(chosen, slot + 1), peek(chosen, slot + 2), peek(chosen, slot + 3)
+
+
+@inlined
 def count_steps(screen: int, n_chosen: int, panel: Panel) -> int:
     """How often `score` runs its inner loop."""
     depth = panel.codes.shape[1] if screen == BYTES else panel.coordinates.shape[1]
@@ -75,15 +92,10 @@ def score(
     """Fill `work.scores` for `work.chosen`, while fetching a range of lines. Returns what `_rank` keeps."""
     fetched = lines[0] << PACE_BITS
     pace = ((lines[1] - lines[0]) << PACE_BITS) // count_steps(screen, n_chosen, panel)
-    top = splat(INFINITY, TILE), splat(np.int32(0), TILE), splat(INFINITY, TILE)
+    top = _unranked()
     chosen, centers, n_features = work.chosen, panel.coordinates, panel.coordinates.shape[1]
     for slot in range(0, n_chosen, GROUP):
-        a, b, c, d = (
-            peek(chosen, slot),
-            peek(chosen, slot + 1),
-            peek(chosen, slot + 2),
-            peek(chosen, slot + 3),
-        )
+        a, b, c, d = _group(chosen, slot)
         if BYTE_DOT_BITS > 0 and screen == BYTES:
             codes, n_words = panel.codes, panel.codes.shape[1]
             dot_a, dot_b = splat(peek(panel.biases, a), TILE), splat(peek(panel.biases, b), TILE)
@@ -126,6 +138,43 @@ def score(
 
 
 @inlined
+def _add_gaps(column: int, center: int, totals: Any, panel: Panel, work: Workspace) -> Any:
+    n_features = panel.coordinates.shape[1]
+    target = load_first(panel.coordinates, center * n_features + column, n_features - column, 16)
+    return add_square(load(work.staged, column * WOVEN, TILE) - repeat(target, TILE), totals)
+
+
+@inlined
+def score_along(
+    rows: Rows, n_chosen: int, n_lines: int, panel: Panel, work: Workspace
+) -> tuple[Any, Any, Any]:
+    """Stage a tile and `score` it by DIFFERENCES, with 16 columns of each of a few rows in the lanes."""
+    n_steps = TILE * (1 + (n_chosen + GROUP - 1) // GROUP) * ((rows.n_features + 15) // 16)
+    fetched, pace, chosen = 0, (n_lines << PACE_BITS) // n_steps, work.chosen
+    for first in range(0, TILE, WOVEN):
+        for row in range(first, first + WOVEN):
+            _, fetched = stage_row(rows, row, WOVEN, fetched, pace, panel, work)
+        for slot in range(0, n_chosen, GROUP):
+            a, b, c, d = _group(chosen, slot)
+            sum_a = sum_b = sum_c = sum_d = splat(ZERO, TILE)
+            for column in range(0, rows.n_features, 16):
+                for _ in range(WOVEN):
+                    fetched = fetch(fetched, pace, work)
+                sum_a = _add_gaps(column, a, sum_a, panel, work)
+                sum_b = _add_gaps(column, b, sum_b, panel, work)
+                sum_c = _add_gaps(column, c, sum_c, panel, work)
+                sum_d = _add_gaps(column, d, sum_d, panel, work)
+            store(work.scores, slot * TILE + first, sum_runs(sum_a))
+            store(work.scores, (slot + 1) * TILE + first, sum_runs(sum_b))
+            store(work.scores, (slot + 2) * TILE + first, sum_runs(sum_c))
+            store(work.scores, (slot + 3) * TILE + first, sum_runs(sum_d))
+    top = _unranked()
+    for slot in range(n_chosen):
+        top = _rank(load(work.scores, slot * TILE, TILE), peek(chosen, slot), slot, top, work)
+    return top
+
+
+@inlined
 def add_square(difference: Any, total: Any) -> Any:
     return multiply_add(difference, difference, total)
 
@@ -149,9 +198,9 @@ def floor(screen: int, scores: Any, error: float, work: Workspace) -> Any:
 
 
 @inlined
-def ceiling(screen: int, rank: int, panel: Panel, work: Workspace) -> tuple[Any, Any]:
+def ceiling(screen: int, rank: int, error: float, panel: Panel, work: Workspace) -> tuple[Any, Any]:
     """For each row's leader of this rank: a distance it is within, and a score above which none can tie."""
-    error, squared = panel.slack, load(work.lanes, SQUARED, TILE)
+    squared = load(work.lanes, SQUARED, TILE)
     scores = load(work.leading_scores, rank * TILE, TILE)
     if screen == DIFFERENCES:
         misplaced = placement_error(sqrt(squared))

@@ -259,6 +259,16 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @primitive
+def repeat(_: Any, vector: Any, lanes: Any) -> Any:
+    """Copies of a vector, end to end."""
+    result = Vector(vector.dtype, lanes.literal_value)
+    numbers = [number % vector.lanes for number in range(result.lanes)]
+    return result(vector, lanes), lambda _, builder, __, values: shuffle(
+        builder, values[0], values[0], numbers
+    )
+
+
+@primitive
 def lane_numbers(_: Any, lanes: Any) -> Any:
     vector = Vector(types.int32, lanes.literal_value)
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(list(range(vector.lanes)))
@@ -350,6 +360,21 @@ def _extremes(relation: str) -> tuple[Any, Any]:
 minimum, least_lane = _extremes("<")
 maximum, greatest_lane = _extremes(">")
 sum_lanes = _across_lanes(ir.IRBuilder.fadd)  # in an order that only suits screens
+
+
+@primitive
+def sum_runs(_: Any, vector: Any) -> Any:
+    """The sum of each run of 16 lanes, in an order that only suits screens."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rest = values[0]
+        for _ in range(4):
+            rest = builder.fadd(
+                *(shuffle(builder, rest, rest, range(odd, rest.type.count, 2)) for odd in (0, 1))
+            )
+        return rest
+
+    return Vector(vector.dtype, vector.lanes // 16)(vector), emit
 
 
 @primitive

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backend.cpu.panel import TILE
-from gpukm.backend.cpu.rows import WIDEST_READ
+from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
 
 GROUP = 4  # centres that are scored together
 MOST_TASK_ROWS = 1 << 17
@@ -71,13 +71,6 @@ def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Worksp
 
 def workspace_bytes(n_clusters: int, n_features: int) -> int:
     return sum(size * dtype().itemsize for size, dtype in _layout(MOST_TASK_ROWS, n_clusters, n_features, 1))
-
-
-def aligned_zeros(size: int, dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector access straddles two."""
-    padded: np.ndarray = np.zeros(size + 16, dtype)
-    start = -padded.ctypes.data % 64 // padded.itemsize
-    return padded[start : start + size]
 
 
 class _Kept(threading.local):
