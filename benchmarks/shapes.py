@@ -91,6 +91,7 @@ def run(args: argparse.Namespace) -> None:
     print_header("Rows", "k", "Fit, s", "Fastest peer", "Ratio", "`predict`, s", "Fastest peer", "Ratio")
     ratios: tuple[list[float], list[float]] = [], []
     with workers(["gpukm", *peers]) as pool:
+        pool["gpukm"].call(measure, "gpukm", Shape(1_000_000, 4, 2))  # which loads the kernels
         for shape in SHAPES:
             seconds = {library: worker.call(measure, library, shape) for library, worker in pool.items()}
             cells = []

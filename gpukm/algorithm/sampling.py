@@ -23,7 +23,7 @@ def _seed(rng: np.random.RandomState) -> int:
 
 
 def uniform_rows(data: Dataset, size: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-    """About `size` rows, drawn by weight and also evenly, and weights that make up for the rest."""
+    """About `size` rows drawn by weight and as many evenly, with weights that make up for the rest."""
     lottery = Lottery(_seed(rng), size / data.survey.n_weighted_rows, size / data.total_weight, 0.0)
     return data.draw(None, lottery)
 

@@ -13,6 +13,7 @@ from gpukm.backend.array import ArrayBackend
 KERNEL_LOAD_SECONDS = 0.6
 CUDA_START_SECONDS = 1.5
 CUDA_PASS_SECONDS = 2e-4
+USEFUL_CORES = min(os.cpu_count() or 1, 8)
 
 _array_backend = ArrayBackend()
 _seconds_without_kernels = 0.0
@@ -35,7 +36,7 @@ class Job(NamedTuple):
     @property
     def kernel_seconds(self) -> float:
         row_nanoseconds = 4 + self.n_features / 3 + self.n_clusters * (0.05 + self.n_features / 400)
-        return self.n_passes * 1e-9 * self.n_rows * row_nanoseconds / min(os.cpu_count() or 1, 8)
+        return self.n_passes * 1e-9 * self.n_rows * row_nanoseconds / USEFUL_CORES
 
 
 def kernel_policy() -> str:
