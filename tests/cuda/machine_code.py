@@ -44,3 +44,9 @@ def usage(compiled):
     (cubin,) = (path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
     report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
     return Usage(*map(int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()))
+
+
+def toolkit(cubin):
+    """The major version of CUDA that assembled a cubin."""
+    report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-elf", cubin], text=True)
+    return int(re.search(r"(?:toolkit=|release )(\d\d)", report)[1])

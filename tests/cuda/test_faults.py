@@ -1,6 +1,8 @@
 """A GPU, package or kernel that does not work is named, and never changes a result."""
 
+import signal
 import sys
+import threading
 import warnings
 
 import ml_dtypes
@@ -49,6 +51,25 @@ def test_a_gpu_that_cannot_be_used_warns_once(driver, monkeypatch, status, cause
     monkeypatch.setitem(sys.modules, "cupy", None)
     (warning,) = fit_twice(blobs(50, 3), "auto")
     assert cause in warning
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals one thread")
+@pytest.mark.parametrize("load", [discovery.probe, discovery.triton_fault], ids=["cupy", "kernels"])
+def test_ctrl_c_lets_the_first_import_finish(driver, monkeypatch, load):
+    may_finish, has_finished = threading.Event(), threading.Event()
+
+    def slow_import(name):
+        may_finish.wait(0.1)  # until the caller waits
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_finish.wait(10)
+        has_finished.set()
+
+    driver(0)
+    monkeypatch.setattr(discovery, "import_module", slow_import)
+    with pytest.raises(KeyboardInterrupt):
+        load()
+    may_finish.set()
+    assert has_finished.wait(10)
 
 
 def test_auto_takes_the_gpu_only_for_large_jobs(cupy, monkeypatch):

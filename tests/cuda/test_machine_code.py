@@ -1,6 +1,8 @@
 """Kernels compile for each kind of card, fit it, and are launched as their machine code expects."""
 
 import re
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from gpukm.backend.cuda.launch import Launcher
 from gpukm.backend.cuda.tiles import cascade
 from gpukm.backend.types import SIGNIFICAND_BITS
 from tests.cuda.double import check_call, real
-from tests.cuda.machine_code import CARDS, usage, variants
+from tests.cuda.machine_code import CARDS, toolkit, usage, variants
 
 WIDTHS = (3, 16, 32, 64, 128, 768)
 # A few registers' worth, in the tiles that use all 255.
@@ -72,6 +74,12 @@ def test_every_kernel_of_a_fit(capability, n_features, dtype, cosine):
         assert_sound(variant, capability)
 
 
+@pytest.mark.parametrize("capability", [90, 100])
+def test_the_first_screen_of_unit_rows_that_fill_the_registers(capability):
+    asked = variants(capability, 100, np.float16, cosine=True)
+    assert_sound(next(variant for variant in asked if variant.kernel.__name__ == "screen"), capability)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("n_features", WIDTHS)
 @pytest.mark.parametrize("capability", CARDS)
@@ -104,8 +112,28 @@ def test_cupy_is_handed_the_cubin_and_its_launch_sizes():
         assert Path(kwargs["path"]).read_bytes().startswith(b"\x7fELF")
         return types.SimpleNamespace(get_function={"screen": function}.__getitem__)
 
-    Launcher(types.SimpleNamespace(RawModule=module), 90).load(variant)(7, ["argument"])
+    cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(driverGetVersion=lambda: 99_000))
+    Launcher(types.SimpleNamespace(RawModule=module, cuda=cuda), 90).load(variant)(7, ["argument"])
     shared = variant.compile(90).metadata.shared
     assert calls == [(((7,), (128,), ("argument", None, None)), {"shared_mem": shared})]
     assert vars(function) == {"max_dynamic_shared_size_bytes": shared}
     assert hasattr(real.RawKernel, "max_dynamic_shared_size_bytes")
+
+
+LOAD_ON_CUDA_12 = """
+from unittest import mock
+from gpukm.backend.cuda.launch import Launcher
+from tests.cuda.machine_code import variants
+
+cupy = mock.Mock(**{"cuda.runtime.driverGetVersion.return_value": 12040})
+for capability in (89, 90, 100, 120):
+    Launcher(cupy, capability).load(variants(capability, 3)[0])
+    print(cupy.RawModule.call_args.kwargs["path"])
+"""
+
+
+def test_a_cuda_12_driver_gets_cuda_12_machine_code():
+    """In a process of its own, as the choice of assembler lasts."""
+    command, root = [sys.executable, "-c", LOAD_ON_CUDA_12], Path(__file__).parents[2]
+    cubins = subprocess.check_output(command, cwd=root, text=True).splitlines()
+    assert [toolkit(cubin) for cubin in cubins] == [12] * 4

@@ -5,8 +5,11 @@ from __future__ import annotations
 import ctypes
 import sys
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
+
+from gpukm.backend.interrupts import shielded
 
 INSTALL = 'In the gpukm clone, run `pip install ".[cuda12]"`, or ".[cuda13]" for CUDA 13.'
 
@@ -45,8 +48,7 @@ def probe() -> Probe:
         )
         return Probe(0, fault)
     try:
-        import cupy
-
+        cupy = shielded(import_module, "cupy")
         n_devices = cupy.cuda.runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()  # CuPy compiles its array code with NVRTC, which it loads late
     except Exception as error:  # a missing package, a missing library, or a driver that is too old
@@ -66,7 +68,7 @@ def import_cupy() -> ModuleType:
 def triton_fault() -> str:
     """Why the tuned kernels cannot be loaded, or "" if they can."""
     try:
-        import gpukm.backend.cuda.tuned  # noqa: F401
+        shielded(import_module, "gpukm.backend.cuda.tuned")
     except Exception as error:
         fix = INSTALL if sys.platform == "linux" else "Triton is published for Linux, including WSL 2."
         return (

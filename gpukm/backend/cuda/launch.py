@@ -7,6 +7,7 @@ with CuPy needs neither, and puts kernels on the same stream as the array code.
 from __future__ import annotations
 
 import ast
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
+
+from gpukm.backend.interrupts import shielded
 
 # A pointer, scalar, tile or tuple of them inside a kernel.
 Value: TypeAlias = Any
@@ -30,6 +33,9 @@ SCALAR_TYPES: dict[type, tuple[str, type]] = {
     float: ("fp64", np.float64),
     np.float32: ("fp32", np.float32),
 }
+
+# The threads of several GPUs ask for the same kernel at once, and all but the first find it in the cache.
+_compiling = threading.Lock()
 
 
 class _AnnotatedFunction(JITFunction):
@@ -81,7 +87,21 @@ class Variant(NamedTuple):
         source = ASTSource(self.kernel, self.signature, absent | dict(self.constants), hints)
         # Fusion would change the exact arithmetic. The screens ask for `tl.fma` where they want it.
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
-        return triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
+        with _compiling:
+            return triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
+
+
+def _suit_assembler(driver_version: int) -> None:
+    """Triton 3.9 assembles with CUDA 13 from Hopper on, and a CUDA 12 driver cannot load the result.
+
+    It also brings CUDA 12's assembler. The choice is for the whole process, as Triton caches its version.
+    """
+    tools = triton.knobs.nvidia
+    if (
+        hasattr(tools, "ptxas_blackwell")
+        and int(float(tools.ptxas_blackwell.version)) > driver_version // 1000
+    ):
+        tools.ptxas_blackwell = tools.ptxas.path
 
 
 class Launcher:
@@ -121,7 +141,8 @@ class Launcher:
             self._loaded[key](programs, passed)
 
     def load(self, variant: Variant) -> Callable[[int, list[Any]], None]:
-        compiled = variant.compile(self.capability)
+        _suit_assembler(self.xp.cuda.runtime.driverGetVersion())
+        compiled = shielded(variant.compile, self.capability)
         (cubin,) = (str(path) for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
         function = self.xp.RawModule(path=cubin).get_function(compiled.metadata.name)
         threads, shared = compiled.metadata.num_warps * WARP_SIZE, compiled.metadata.shared

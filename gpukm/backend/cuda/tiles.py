@@ -44,7 +44,7 @@ PRODUCT_TILES = (
 
 
 @lru_cache(maxsize=64)
-def cascade(n_features: int, capability: int) -> list[Tile]:
+def cascade(n_features: int, capability: int, is_scaled: bool = False) -> list[Tile]:
     """The screens that a row goes through until one is sure of its label.
 
     Tables are padded for the first, so the others' centre counts and depths divide its own.
@@ -56,5 +56,7 @@ def cascade(n_features: int, capability: int) -> list[Tile]:
         for cards, widest, *sizes in PRODUCT_TILES
         if capability in cards and n_features <= (widest or n_features)
     )
+    if is_scaled and first.depth < n_features and first.rows == 128:
+        first = first._replace(warps=8)  # scaled rows pass through float64, which four warps would spill
     second = first._replace(ranks=9, rows=64, centers=32, warps=4)
     return [first, second, Tile(False, 5, 128, PANEL, 4)]

@@ -197,7 +197,8 @@ class TritonBackend(CupyBackend):
     def assign(self, block: Block, targets: Targets, state: RowState) -> None:
         assert isinstance(targets, Tables)
         xp, (n_rows, n_features) = self.xp, block.values.shape
-        screens, padded_d = cascade(n_features, self.capability), targets.singles.shape[1]
+        screens = cascade(n_features, self.capability, block.scales is not None)
+        padded_d = targets.singles.shape[1]
         queues, counts = xp.empty(2 * n_rows, np.int32), xp.zeros(len(screens) + 1, np.int32)
         shared = state.labels, state.upper, state.lower, queues, counts, n_rows, len(targets.centers)
         size = 1024
