@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.gpu_data import KINDS, SHAPES, Limits, Shape, measure_limits
-from benchmarks.gpu_libraries import JUDGED_ROWS, LIBRARIES, Figures, measure
+from benchmarks.gpu_libraries import JUDGED_ROWS, LIBRARIES, Figures, empty_caches, measure
 from benchmarks.measure import workers
 from benchmarks.options import add_libraries, positive_int
 from benchmarks.report import figure, mebibytes, print_header, print_row
@@ -96,6 +96,7 @@ def run(args: argparse.Namespace) -> None:
         f"The GPU tests {tests}. Not installed: {', '.join(sorted({*args.libraries} - {*names})) or 'none'}."
     )
     limits = measure_limits(MATRIX_SIZE)
+    empty_caches()  # the workers need the memory
     print(f"Copies run at {figure(limits.bytes_per_second / 1e9)} GB/s.")
     print(f"Products of fp16 matrices run at {figure(limits.flops / 1e12)} TFLOP/s.")
     print(f"Wrong labels are counted in the first {JUDGED_ROWS:,} rows.\n")

@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.gpu_data import Shape, generate, gpu_seconds, peak_bytes, wrong_labels
 from benchmarks.libraries import ITERATIONS
+from gpukm.backend.cuda import open_cuda
 from gpukm.backend.cuda.discovery import import_cupy
 
 JUDGED_ROWS = 1_000_000
@@ -30,6 +31,13 @@ def _gpukm(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
     from gpukm import KMeans
 
     return _estimator_fit(KMeans, X, start, max_iter, tol=0, device="cuda")
+
+
+def _gpukm_kernels(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
+    """Refuses to pass the array code's figures off as those of the kernels."""
+    if fault := getattr(open_cuda(None), "fault", "Triton does not load"):
+        raise RuntimeError(fault)
+    return _gpukm(X, start, max_iter)
 
 
 def _scikit_learn(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
@@ -66,7 +74,7 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
-    "gpukm": Library("gpukm", _gpukm, (("GPUKM_KERNELS", "on"),)),
+    "gpukm": Library("gpukm", _gpukm_kernels, (("GPUKM_KERNELS", "on"),)),
     "flashlib": Library("flashlib", _flashlib, labels_lag=True),
     "flashlib-tf32x3": Library(
         "flashlib", partial(_flashlib, backend="triton"), (("TRITON_F32_DEFAULT", "tf32x3"),), labels_lag=True
@@ -87,7 +95,7 @@ class Figures(NamedTuple):
     wrong_labels: int
 
 
-def _empty_caches() -> None:
+def empty_caches() -> None:
     import_cupy().get_default_memory_pool().free_all_blocks()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
@@ -113,10 +121,10 @@ def measure(name: str, shape: Shape, kind: str, repeats: int) -> Figures:
         if library.labels_lag:
             labels = library.fit(rows, centers, 1).labels
         wrong = wrong_labels(X[:JUDGED_ROWS], centers, labels[:JUDGED_ROWS])
-        _empty_caches()
+        empty_caches()
         peak = peak_bytes(partial(fit, 2))
         iteration = (whole - first) / max(outcome.n_iter - 1, 1)
         return Figures(shape.n_rows, outcome.n_iter, iteration, whole, from_host, peak, wrong)
     finally:
         X = rows = fit = outcome = labels = None  # the other libraries' processes need the memory
-        _empty_caches()
+        empty_caches()

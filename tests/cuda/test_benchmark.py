@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import gpu, gpu_data
 from benchmarks.__main__ import main
+from gpukm.backend.cuda import open_cuda
 from tests.cuda.paths import simulated
 
 COMMAND = (
@@ -44,6 +45,13 @@ def test_every_library_gets_a_full_row(dry, capsys):
 def test_nothing_starts_after_the_time_limit(dry, capsys):
     main([*COMMAND.split(), "--minutes", "0"])
     assert [row[2] for row in table(capsys)] == ["TimeoutError: not started"] * 3
+
+
+def test_a_fall_back_to_the_array_code_is_a_failure(dry, capsys):
+    open_cuda(None).fault = "a kernel is wrong"
+    with pytest.raises(SystemExit, match="gpukm failed"):
+        main([*COMMAND.split(), "--libraries", "gpukm"])
+    assert [row[2] for row in table(capsys)] == ["RuntimeError: a kernel is wrong"]
 
 
 def test_the_judge_counts_wrong_labels_but_not_ties(cupy):

@@ -3,7 +3,6 @@
 import sys
 import types
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -11,6 +10,11 @@ from gpukm import KMeans
 from gpukm.backend import cuda
 from tests.cuda.fits import assert_matches_cpu, blobs, fit
 from tests.cuda.paths import CUDA_PATHS, simulated
+
+
+def dtype_named(name):
+    """The GPU benchmark runs this file, on machines that may lack ml_dtypes."""
+    return np.dtype(pytest.importorskip("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
 class Tensor:
@@ -69,9 +73,9 @@ def test_device_rows_work_on_any_device_and_answers_return_to_theirs(cupy, devic
     )
 
 
-@pytest.mark.parametrize("dtype", [np.uint32, bool, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", ["uint32", "bool", "bfloat16"])
 def test_device_rows_of_other_types_and_layouts(cupy, dtype):
-    X = np.maximum(blobs(200, 8), 0).astype(dtype)
+    X = np.maximum(blobs(200, 8), 0).astype(dtype_named(dtype))
     start = X[:3, ::2].astype(float)
     assert_matches_cpu(fit(on_gpu(cupy, X, 1)[:, ::2], start, "auto"), X[:, ::2])
 
@@ -103,23 +107,21 @@ def test_device_arrays_must_be_tables(cupy, shape):
 
 
 @pytest.mark.parametrize("path", ["cupy-double", pytest.param("cupy", id="real")])
-def test_casts_keep_subnormals(path):
+@pytest.mark.parametrize(
+    ("source", "target"), [("float64", np.float32), ("float32", np.float64), ("bfloat16", np.float64)]
+)
+def test_casts_keep_subnormals(path, source, target):
     tiny = np.array([0, 0.49, 0.5, 1, 1.5, 2.5, 1000.3, 2**23 - 0.4, 2**23, 2**40]) * 2.0**-149
-    doubles = np.concatenate([tiny, -tiny])
+    values = np.concatenate([tiny, -tiny]).astype(dtype_named(source))
     with CUDA_PATHS[path]():
         backend = cuda.open_cuda(None)
-        for source, target in [
-            (np.float64, np.float32),
-            (np.float32, np.float64),
-            (ml_dtypes.bfloat16, np.float64),
-        ]:
-            values = doubles.astype(source)
-            found = backend.to_host(backend.convert(backend.to_device(values), target))
-            assert found.tobytes() == values.astype(target).tobytes()
+        found = backend.to_host(backend.convert(backend.to_device(values), target))
+        assert found.tobytes() == values.astype(target).tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_real_torch_tensors_on_a_side_stream(dtype):
+    dtype_named(dtype)
     with CUDA_PATHS["triton"]():
         torch = pytest.importorskip("torch")
         with torch.cuda.stream(torch.cuda.Stream()):
