@@ -26,6 +26,9 @@ WARM_UP_STEPS = 8
 FADING_POWER = 3
 # A starved centre stays if it saves more than this share of an average cluster's cost.
 USEFUL_SHARE = 0.25
+# A new centre starts this far from a costly row's centre towards the row, and so splits their cluster.
+# On the row itself it would, with many columns, never win another.
+SPLIT_STEP = 0.3
 
 
 class Schedule(NamedTuple):
@@ -70,7 +73,7 @@ def _reassigned(
     is_starved: np.ndarray,
     rng: np.random.RandomState,
 ) -> Array:
-    """Put starved centres on rows of the batch, drawn by what they cost, and restart their `weights`."""
+    """Move starved centres to the clusters of rows drawn by what they cost, and restart their `weights`."""
     cost = batch.cost(centers)
     if cost < 1e-290:
         return moved
@@ -84,7 +87,9 @@ def _reassigned(
     if not len(rows):
         return moved
     moved, starved = moved.copy(), starved[: len(rows)]
-    moved[starved] = batch.as_centers(batch.take(rng.permutation(rows)[: len(starved)]))
+    rows = rng.permutation(rows)[: len(starved)]
+    owners = moved[batch.labels(centers)[rows]]
+    moved[starved] = batch.as_centers(owners + SPLIT_STEP * (batch.points(batch.take(rows)) - owners))
     weights[starved] = weights[~is_starved].min()
     return moved
 
