@@ -92,9 +92,9 @@ def test_a_mixed_table_is_swept_segmented_saved_and_applied_to_another(run):
 def test_the_fit_is_the_librarys_on_the_files_joined_in_order(run, metric):
     X = np.random.default_rng(0).normal(size=(90, 2))
     pd.DataFrame(X[:30], columns=["a", "b"]).to_csv("one.csv")
-    duckdb.connect().register("t", {"b": X[30:60, 1].copy(), "a": X[30:60, 0].copy()}).sql(
-        "FROM t"
-    ).write_parquet("two.parquet")
+    with duckdb.connect() as connection:
+        connection.register("t", {"b": X[30:60, 1].copy(), "a": X[30:60, 0].copy()})
+        connection.sql("FROM t").write_parquet("two.parquet")
     np.save("three.npy", X[60:])
     options = f"-k 5 --seed 7 --metric {metric} --device cpu --model m.npz --labels out.parquet --plot p.png"
     assert run(f"fit one.csv two.parquet three.npy {options}").status == 0
