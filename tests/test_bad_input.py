@@ -191,6 +191,26 @@ def test_bad_centres(centers, metric, message):
         KMeans.from_centers(centers, metric=metric)
 
 
+def test_too_many_rows_are_refused_unread():
+    rows = np.broadcast_to(np.nan, (2**31, 3))
+    for call in KMeans(2).fit, gpukm.MiniBatchKMeans(2).fit, KMeans.from_centers(X).predict:
+        with pytest.raises(ValueError, match="at most 2,147,483,647"):
+            call(rows)
+
+
+def test_too_many_clusters():
+    centers = np.zeros((2**22 + 1, 1), np.uint8)
+    for call in KMeans(len(centers)).fit, KMeans.from_centers, lambda rows: gpukm.steps(rows, rows):
+        with pytest.raises(ValueError, match="at most 4,194,304"):
+            call(centers)
+
+
+def test_an_answer_too_large_for_memory_fails_before_any_row_is_read():
+    model = KMeans.from_centers(np.zeros((2**20, 1)))
+    with pytest.raises(MemoryError):
+        model.transform(np.broadcast_to(np.nan, (2**30, 1)))
+
+
 def test_plusplus_needs_enough_rows():
     with pytest.raises(ValueError, match="n_samples=30 should be >= n_clusters=31"):
         gpukm.kmeans_plusplus(X, 31)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gpukm import KMeans
+from gpukm.data import placement
 
 
 @pytest.fixture
@@ -53,3 +54,12 @@ def test_no_array_of_rows_by_centres(cpu, traced_bytes):
     measure = traced_bytes()
     model.fit(X).nearest(X, 2)
     assert measure()[1] < len(X) * 1000 / 2
+
+
+def test_a_long_transform_does_not_hold_its_result_twice(array_code, traced_bytes, monkeypatch):
+    monkeypatch.setattr(placement, "HOST_BLOCK_ROWS", 30_000)
+    monkeypatch.setattr(placement, "HOST_RESULT_BYTES", 1 << 20)
+    X = np.random.default_rng(0).random((31_000, 2))
+    model, measure = KMeans.from_centers(X[:100]), traced_bytes()
+    result_bytes = model.transform(X).nbytes
+    assert measure()[1] < 1.3 * result_bytes

@@ -215,3 +215,8 @@ def test_too_small_an_init_size_warns(array_code):
 def test_bad_parameters_are_named(method, name):
     with pytest.raises(ValueError, match=f"'{name}' parameter must be"):
         getattr(MiniBatchKMeans(**{name: -1}), method)(X)
+
+
+def test_a_narrow_numpy_int_counts_the_clusters(cpu):
+    model = MiniBatchKMeans(np.uint8(100), random_state=0, memory_limit="1GB").partial_fit(X)
+    assert len(model.partial_fit(X).cluster_centers_) == 100

@@ -22,7 +22,7 @@ from gpukm.backend.exact import squared_lengths, unit_scales
 from gpukm.backend.types import Array
 from gpukm.data.dataset import Dataset
 from gpukm.data.placement import Request
-from gpukm.data.source import center_dtype
+from gpukm.data.source import center_dtype, is_on_device
 
 
 class _Columns(BaseEstimator):
@@ -97,7 +97,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _request(self, n_clusters: int, n_passes: int) -> Request:
         device, unit = parameters.devices(self.device), parameters.is_cosine(self.metric)
-        return Request(n_clusters, n_passes, device, unit, parameters.byte_count(self.memory_limit))
+        limit = parameters.byte_count(self.memory_limit)
+        return Request(parameters.cluster_count(n_clusters), n_passes, device, unit, limit)
 
     def _restart_count(self, random_default: int) -> int:
         """Check `init` and `n_init`, and say how many starts they ask for."""
@@ -195,10 +196,16 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return rows
 
     def _query(
-        self, X: Any, sample_weight: Any = None, n_passes: int = 1, n_results: int = 0
+        self, X: Any, sample_weight: Any = None, n_passes: int = 1, n_results: int = 0, n_distances: int = 0
     ) -> tuple[Rows, Dataset, Array]:
-        """Open X for a question that has up to `n_results` 8-byte values in flight for each row."""
+        """Open X for a question that has up to `n_results` 8-byte values in flight for each row.
+
+        If the answer's `n_distances` for each row cannot fit in memory, this fails before any work is done.
+        """
         rows = self._read_like_fit(X, lazily=n_passes == 1)
+        if n_distances and rows.sources and not is_on_device(first := rows.sources[0].array):
+            dtype = np.promote_types(center_dtype(first.dtype), self.cluster_centers_.dtype)
+            np.empty((rows.shape[0], min(n_distances, len(self.cluster_centers_))), dtype)
         request = self._request(len(self.cluster_centers_), n_passes)
         request = request._replace(device=devices.present(request.device), result_bytes_per_row=8 * n_results)
         centers = np.asarray(self.cluster_centers_)
@@ -214,7 +221,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to every centre, shape (n_samples, n_clusters)."""
-        rows, data, centers = self._query(X, n_results=2 * len(getattr(self, "cluster_centers_", ())))
+        k = len(getattr(self, "cluster_centers_", ()))
+        rows, data, centers = self._query(X, n_results=2 * k, n_distances=k)
         return rows.give_back(data.transform(centers, self._distance_dtype(data)))
 
     def nearest(self, X: Any, n: int = 1) -> tuple[Array, Array]:
@@ -222,10 +230,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
         Both have shape (n_samples, n). No n_samples-by-n_clusters array is made.
         """
-        rows, data, centers = self._query(X, n_results=6 * parameters.whole_number("n", n))
+        n = parameters.whole_number("n", n)
+        rows, data, centers = self._query(X, n_results=6 * n, n_distances=n)
         if n > len(centers):
             raise parameters.reject("n", f"at most the number of centres, {len(centers)}", n)
-        labels, distances = data.nearest(centers, int(n), self._distance_dtype(data))
+        labels, distances = data.nearest(centers, n, self._distance_dtype(data))
         return rows.give_back(labels), rows.give_back(distances)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -72,7 +72,8 @@ def steps(
 
     Each step has `centers`, the `labels` for those centres, and their `inertia`.
     """
-    k, max_iter = len(read_centers(init, "init")), parameters.whole_number("max_iter", max_iter)
+    k = parameters.cluster_count(len(read_centers(init, "init")))
+    max_iter = parameters.whole_number("max_iter", max_iter)
     data = open_fittable(X, sample_weight, k, min(max_iter + 1, 30), device, metric)
     return _steps(data, start_from(init, k, data), max_iter)
 

@@ -24,6 +24,7 @@ HOST_BLOCK_ROWS = 1 << 21
 DEVICE_BLOCK_ROWS = 1 << 26
 HOST_COPY_BYTES = 1 << 25
 DEVICE_COPY_BYTES = 1 << 28
+HOST_RESULT_BYTES = 1 << 27
 
 STATE_BYTES_PER_ROW = 24  # labels, bounds and the labels handed back
 TEMPORARY_BYTES_PER_ROW = 48
@@ -114,6 +115,11 @@ def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, re
     row_bytes = max(source.row_bytes for source in sources)
     block_rows = HOST_BLOCK_ROWS if backend.is_host else DEVICE_BLOCK_ROWS
     copy_bytes = HOST_COPY_BYTES if backend.is_host else DEVICE_COPY_BYTES
+    if backend.is_host and n_rows > block_rows and request.result_bytes_per_row:
+        # Each block's results are held beside the whole answer until they are copied into it.
+        block_rows = min(
+            block_rows, max(HOST_RESULT_BYTES // request.result_bytes_per_row, FEWEST_BLOCK_ROWS)
+        )
     copy_rows = min(max(copy_bytes // row_bytes, FEWEST_BLOCK_ROWS), block_rows)
     is_one_pass = request.n_passes == 1
     with backend.activate():
