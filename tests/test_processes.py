@@ -55,12 +55,13 @@ def test_cgroup_quota_on_a_host_of_64_cores(quota, n_cores):
         builtins.open = lambda path, *rest, **named: (
             io.StringIO("{quota} 100000") if path == cpu_max else real_open(path, *rest, **named)
         )
-        print(allowed_cores(), fit(0).inertia_, threading.active_count())
+        inertia = fit(0).inertia_
+        print(allowed_cores(), inertia, sum(t.name.startswith("gpukm_") for t in threading.enumerate()))
     """
     # OpenMP reads the real machine, so its limit is lifted by hand.
-    cores, inertia, n_threads = run_script(script, GPUKM_KERNELS="on", OMP_NUM_THREADS="64").split()
+    cores, inertia, n_workers = run_script(script, GPUKM_KERNELS="on", OMP_NUM_THREADS="64").split()
     assert int(cores) == n_cores
-    assert 2 <= int(n_threads) <= n_cores
+    assert 1 <= int(n_workers) <= n_cores
     assert float(inertia) == fit(0).inertia_
 
 
