@@ -125,6 +125,13 @@ def test_a_starved_centre_is_reassigned(cpu, ratio, n_used):
     assert len(set(model.labels_)) == n_used
 
 
+def test_a_reassigned_centre_wins_rows_among_many_columns(array_code):
+    rows = np.random.default_rng(0).standard_normal((3000, 200))
+    start = np.vstack([np.zeros(200), rows[:4]])
+    model = MiniBatchKMeans(5, init=start, batch_size=300, random_state=0).fit(rows)
+    assert np.bincount(model.labels_).min() > 10
+
+
 def test_a_light_centre_that_serves_far_rows_stays(array_code):
     rows = np.vstack([X, np.full((2, 3), 1000, np.float32)])
     model = MiniBatchKMeans(5, init=np.vstack([CORNERS, rows[-1]]), random_state=0).partial_fit(rows)

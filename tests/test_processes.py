@@ -42,6 +42,47 @@ def test_fits_in_forked_workers_after_a_fit():
     assert run_script(script, GPUKM_KERNELS="on").split() == ["same", "same"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fit_in_a_child_forked_while_another_thread_reads_its_rows():
+    script = """
+        import os, signal, threading
+        import numpy as np
+        from gpukm import KMeans
+        from gpukm.data.shard import Shard
+        X, has_begun, survey = np.arange(20.0).reshape(10, 2), threading.Event(), Shard.survey
+        Shard.survey = lambda shard: has_begun.set() or threading.Event().wait()
+        threading.Thread(target=KMeans(2).fit, args=[X], daemon=True).start()
+        has_begun.wait()
+        Shard.survey = survey
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(KMeans(2).fit(X).n_iter_ < 1)
+        print(os.wait()[1])
+    """
+    assert run_script(script) == "0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_waits_for_a_compilation():
+    script = """
+        import os, threading, time
+        from gpukm.backend.interrupts import shielded
+        compiler, has_begun = threading.Lock(), threading.Event()
+
+        def compile_slowly():
+            with compiler:
+                has_begun.set()
+                time.sleep(0.2)
+
+        threading.Thread(target=shielded, args=[compile_slowly]).start()
+        has_begun.wait()
+        if not os.fork():
+            os._exit(shielded(compiler.locked))
+        print(os.wait()[1])
+    """
+    assert run_script(script) == "0"
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cgroups are Linux's")
 @pytest.mark.parametrize(("quota", "n_cores"), [("200000", 2), ("max", 64)])
 def test_cgroup_quota_on_a_host_of_64_cores(quota, n_cores):

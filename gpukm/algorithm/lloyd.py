@@ -23,6 +23,8 @@ class Lloyd:
         move = self.data.move(sums, centers, self.tolerance)
         if move.n_empty:
             move = self.data.move(self._refilled(sums, centers), centers, self.tolerance)
+            if np.array_equal(self.data.to_host(move.centers), self.data.to_host(centers)):
+                return centers, True  # the same array, which spares a pass full of ties
         return move.centers, move.settled
 
     def _refilled(self, sums: Array, centers: Array) -> Array:

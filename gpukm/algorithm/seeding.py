@@ -45,8 +45,9 @@ def seeding_sample(data: Dataset, n_clusters: int, size: int, rng: np.random.Ran
     if data.survey.n_weighted_rows <= size:
         return importance_sample(data, size, None, rng)
     scouts = importance_sample(data, SCOUT_ROWS_PER_CENTER * n_clusters + 512, data.mean, rng)
-    rough = data.as_centers(scouts.values[greedy_rows(scouts, n_clusters, rng, candidates_per_center=2)])
-    return importance_sample(data, size, rough, rng)
+    # Too few distinct rows give repeated centres, and every row would tie among them.
+    rough = np.unique(greedy_rows(scouts, n_clusters, rng, candidates_per_center=2))
+    return importance_sample(data, size, data.as_centers(scouts.values[rough]), rng)
 
 
 def greedy_rows(

@@ -206,6 +206,9 @@ def read_centers(centers: Any, name: str) -> np.ndarray:
     if isinstance(centers, np.ndarray) and centers.dtype.name == "bfloat16":  # check_array takes it for text
         centers = centers.astype(np.float32)
     centers = centers.toarray() if sparse.issparse(centers) else centers
+    is_plain = type(centers) is np.ndarray and centers.dtype in (np.float32, np.float64) and centers.ndim == 2
+    if is_plain and centers.size and float(np.abs(centers).max()) <= LARGEST_VALUE:
+        return centers.copy()  # `check_array` would add a fifth to a small fit
     centers = check_array(centers, copy=True, order="C", input_name=name)
     if float(np.abs(centers).max()) > LARGEST_VALUE:
         raise ValueError(f"{name} holds values beyond {LARGEST_VALUE:g}, too large to square and sum.")

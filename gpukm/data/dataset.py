@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from gpukm.backend import limbs
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.exact import SMALLEST_VALUE, squared_lengths, unit_scales
+from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.sparse import csr
 from gpukm.backend.types import Array, Block, Extent, Move
@@ -88,7 +89,7 @@ class Dataset:
 
     # What the rows are like
 
-    @cached_property
+    @lazy_property
     def survey(self) -> Survey:
         surveys = self.ask("survey")
         weights = [survey.weights for survey in surveys if survey.weights]
@@ -99,7 +100,7 @@ class Dataset:
             sum(survey.total_weight for survey in surveys),
         )
 
-    @cached_property
+    @lazy_property
     def grid(self) -> Grid:
         return limbs.grid_for(self.survey.values, self._significand_bits, self.survey.weights)
 
@@ -117,14 +118,14 @@ class Dataset:
             )
         limbs.check_cost(4 * float(largest) ** 2 * self.n_features * self.total_weight)
 
-    @cached_property
+    @lazy_property
     def mean(self) -> np.ndarray:
         """The unweighted mean row, shape (1, d)."""
         sums = self._merged(self.ask("unweighted_sums", self.grid))
         with self.backend.activate():
             return self.backend.to_host(self.backend.means(sums, self.grid)[0])
 
-    @cached_property
+    @lazy_property
     def variance(self) -> float:
         """The mean over columns of their unweighted variance."""
         return limbs.to_float(sum(self.ask("inertia", self.mean, False))) / (self.n_rows * self.n_features)

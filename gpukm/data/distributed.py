@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -18,6 +18,7 @@ from distributed import Client, Future, get_worker
 from gpukm.backend import devices
 from gpukm.backend.cpu import threads
 from gpukm.backend.devices import Job
+from gpukm.backend.lazy import lazy_property
 from gpukm.backend.sparse import open_sparse
 from gpukm.backend.types import Array
 from gpukm.data.dataset import Dataset
@@ -52,7 +53,7 @@ class WorkerShard:
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return WorkerShard, self._recipe
 
-    @cached_property
+    @lazy_property
     def _shard(self) -> Shard:
         (read, names, first_rows, request), chunks, weights = self._recipe
         sources = [Source.whole(read(chunk, name), name) for chunk, name in zip(chunks, names, strict=True)]

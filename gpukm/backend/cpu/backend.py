@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros, rows_of
 from gpukm.backend.cpu.transform import ROWS_AT_ONCE, by_column, transform
 from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, workspace_bytes, workspace_for
 from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
+from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import spans
 from gpukm.backend.screen import LONGEST, Trial, frame_for
@@ -51,7 +52,7 @@ class Screened(Targets):
             self.center_skipping = previous.center_skipping.next()
         self.has_bounds = self._inherited is not None
 
-    @cached_property
+    @lazy_property
     def by_column(self) -> Array:
         return by_column(self.centers)
 

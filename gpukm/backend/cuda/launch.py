@@ -7,7 +7,6 @@ with CuPy needs neither, and puts kernels on the same stream as the array code.
 from __future__ import annotations
 
 import ast
-import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -33,9 +32,6 @@ SCALAR_TYPES: dict[type, tuple[str, type]] = {
     float: ("fp64", np.float64),
     np.float32: ("fp32", np.float32),
 }
-
-# The threads of several GPUs ask for the same kernel at once, and all but the first find it in the cache.
-_compiling = threading.Lock()
 
 
 class _AnnotatedFunction(JITFunction):
@@ -87,8 +83,7 @@ class Variant(NamedTuple):
         source = ASTSource(self.kernel, self.signature, absent | dict(self.constants), hints)
         # Fusion would change the exact arithmetic. The screens ask for `tl.fma` where they want it.
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
-        with _compiling:
-            return triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
+        return triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
 
 
 def _suit_assembler(driver_version: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import sparse
 from gpukm.backend import limbs
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.exact import LANES, product_error
+from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import CANCELLED_SHARE
 from gpukm.backend.screen import FLOAT64_UNIT, slack
@@ -43,16 +43,16 @@ class Centers:
     def __init__(self, dense: np.ndarray) -> None:
         self.dense = dense
 
-    @cached_property
+    @lazy_property
     def lengths(self) -> np.ndarray:
         """Squared lengths for the screen, summed in any order."""
         return np.einsum("ij,ij->i", self.dense, self.dense)
 
-    @cached_property
+    @lazy_property
     def stored(self) -> Array:
         return csr.from_dense(self.dense)
 
-    @cached_property
+    @lazy_property
     def split_lengths(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each centre's rounder, and the sums of the two parts of its squares; see `split`."""
         stored = self.stored
