@@ -53,7 +53,7 @@ def test_block_sizes(device, monkeypatch):
     assert fingerprints(device) == expected
 
 
-@pytest.mark.parametrize("private_sums_bytes", [0, 1 << 30], ids=["sums by column", "sums by row"])
+@pytest.mark.parametrize("private_sums_bytes", [0, 1 << 30], ids=["sums by cluster", "sums by row"])
 def test_many_threads_with_short_tasks(monkeypatch, private_sums_bytes):
     expected = reference()
     monkeypatch.setattr("gpukm.backend.cpu.threads.allowed_cores", lambda: 7)

@@ -31,7 +31,7 @@ MOST_KEPT_CENTER_VALUES = 1 << 21
 MOST_DIRECT_FEATURES = 256
 FEWEST_CENTERS_TO_SKIP = 48
 FEWEST_ROWS_PER_CENTER = 4
-# Threads get their own copy of sums up to this size. Larger sums are shared out by column.
+# Threads get their own copy of sums up to this size. Larger sums are shared out by cluster.
 MOST_PRIVATE_SUMS_BYTES = 1 << 21
 
 
@@ -201,10 +201,10 @@ class NumbaBackend(ArrayBackend):
         rows, (n_clusters, n_limbs, width) = rows_of(block), sums.shape
         weights = NO_FLOATS if block.weights is None else block.weights
 
-        def move_rows(target: Array, span: slice, columns: slice = slice(0, width)) -> None:
+        def move_rows(target: Array, span: slice, clusters: slice = slice(0, n_clusters)) -> None:
             exact.accumulate(
                 *(rows, weights, state.labels, state.counted, grid.units, target, np.empty(1024, np.int32)),
-                *(span.start, span.stop, (columns.start, columns.stop)),
+                *(span.start, span.stop, (clusters.start, clusters.stop)),
             )
 
         def move_privately(span: slice) -> Array:
@@ -223,9 +223,9 @@ class NumbaBackend(ArrayBackend):
             for private in threads.run(move_privately, tasks):
                 sums += private
         else:
-            columns = list(spans(width, LANES * -(-width // (LANES * threads.allowed_cores()))))
-            for span in spans(rows.n_rows, int(threads.LARGEST_TASK * len(columns) / cycles)):
-                threads.run(partial(move_rows, sums, span), columns)
+            clusters = list(spans(n_clusters, -(-n_clusters // threads.allowed_cores())))
+            for span in spans(rows.n_rows, int(threads.LARGEST_TASK / cycles)):
+                threads.run(partial(move_rows, sums, span), clusters)
             state.counted[:] = state.labels
 
     def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:

@@ -124,15 +124,14 @@ def _move_row(
     old: int,
     units: np.ndarray,
     sums: np.ndarray,
-    columns: tuple[int, int],
 ) -> None:
-    """Add a row to cluster `new`, and take it out of cluster `old` unless that is -1.
+    """Add a row to cluster `new`, and take it out of cluster `old`. Either may be -1, for none.
 
     Changed rows are scattered, so the one at the address `upcoming` is fetched meanwhile.
     """
     (_, n_limbs, width), item_bytes = sums.shape, rows.item_bytes
     address, scale, n_features = locate(rows, index), row_scale(rows, index), rows.n_features
-    for column in range(columns[0], columns[1], LANES):
+    for column in range(0, n_features + 1, LANES):
         prefetch(upcoming + column * item_bytes)
         values = within(read(rows, address, column, LANES) * scale, n_features - column)
         terms, lost = where(lane_numbers(LANES) == n_features - column, 1.0, values), splat(0.0, LANES)
@@ -149,9 +148,15 @@ def _move_row(
                 shifted = lost + rounder
                 piece += view(shifted, np.int64) - view(rounder, np.int64)
                 lost -= shifted - rounder
-            _add_at(sums, (new * n_limbs + limb) * width + column, width - column, piece)
+            if new >= 0:
+                _add_at(sums, (new * n_limbs + limb) * width + column, width - column, piece)
             if old >= 0:
                 _add_at(sums, (old * n_limbs + limb) * width + column, width - column, 0 - piece)
+
+
+@inlined
+def _is_among(labels: Any, clusters: tuple[int, int]) -> Any:
+    return (labels > clusters[0] - 1) & (labels < clusters[1])
 
 
 @compiled
@@ -165,17 +170,19 @@ def accumulate(
     queue: np.ndarray,
     start: int,
     stop: int,
-    columns: tuple[int, int],
+    clusters: tuple[int, int],
 ) -> None:
-    """Move changed rows between sums, in a range of columns. With all columns, also update `counted`."""
-    is_whole = columns[1] - columns[0] > rows.n_features
-    lead = 2 + 16 * CACHE_LINE // ((columns[1] - columns[0]) * rows.item_bytes + CACHE_LINE)
+    """Move changed rows into and out of a range of clusters. With all clusters, also update `counted`."""
+    is_whole = clusters[1] - clusters[0] == len(sums)
+    lead = 2 + 16 * CACHE_LINE // (rows.row_bytes + CACHE_LINE)
     while start < stop:
         n_queued = 0
         while start < stop and n_queued <= len(queue) - 64:
-            changed = bits(
-                load_first(labels, start, stop - start, 64) != load_first(counted, start, stop - start, 64)
+            news, olds = (
+                load_first(labels, start, stop - start, 64),
+                load_first(counted, start, stop - start, 64),
             )
+            changed = bits((news != olds) & (_is_among(news, clusters) | _is_among(olds, clusters)))
             while changed:
                 store(queue, n_queued, start + lowest_bit(changed))
                 n_queued += 1
@@ -185,9 +192,11 @@ def accumulate(
             index, upcoming = peek(queue, place), locate(rows, peek(queue, min(place + lead, n_queued - 1)))
             prefetch(upcoming + rows.row_bytes - 1)
             new, old = peek(labels, index), peek(counted, index)
-            _move_row(rows, index, upcoming, weights, new, old, units, sums, columns)
             if is_whole:
-                store(counted, index, peek(labels, index))
+                store(counted, index, new)
+            else:
+                new, old = new if _is_among(new, clusters) else -1, old if _is_among(old, clusters) else -1
+            _move_row(rows, index, upcoming, weights, new, old, units, sums)
 
 
 @inlined
