@@ -143,7 +143,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _warn_of_unused_centers(self, labels: np.ndarray, n_clusters: int) -> None:
         is_used = np.zeros(n_clusters, bool)
-        is_used[labels[: 64 * n_clusters]] = True
+        is_used[labels[:: len(labels) // (256 * n_clusters) + 1]] = True
         if not is_used.all():
             is_used[labels] = True
         if not is_used.all():

@@ -178,6 +178,12 @@ class ArrayBackend:
             limbs.add_rows(sums, labels, self.widen(part), weights, grid, xp)
         state.counted[:] = state.labels
 
+    def assign_and_accumulate(
+        self, block: Block, targets: Targets, state: RowState, grid: Grid, sums: Array
+    ) -> None:
+        self.assign(block, targets, state)
+        self.accumulate(block, state, grid, sums)
+
     def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:
         """Each cluster's float64 mean (0 if it is empty) and weight."""
         n_clusters, _, width = sums.shape

@@ -76,8 +76,8 @@ class Shard:
                 return [self.backend.to_host(part) if is_on_device(part) else part for part in answer]
             return self.backend.to_host(answer) if is_on_device(answer) else answer
 
-    def _assigned(self, centers: Array) -> Iterator[tuple[slice, Block, RowState]]:
-        """One pass that yields each block once its labels belong to `centers`."""
+    def _assigned(self, centers: Array, grid: Grid | None = None) -> Iterator[tuple[slice, Block, RowState]]:
+        """One pass that yields each block once its labels, and with a grid the sums, belong to `centers`."""
         centers = self.backend.to_device(centers)
         previous, self._targets = self._targets, None
         if self._state is None or previous is None or previous.centers.shape != centers.shape:
@@ -85,9 +85,15 @@ class Shard:
             self._state = self.backend.row_state(self.n_rows)
         is_current = previous is not None and previous.centers is centers
         targets = previous if previous and is_current else self.backend.aim(centers, previous)
+        if grid and self._sums is None:
+            self._sums = self._new_sums(len(centers), centers.shape[1], grid)
         for place, _, block in self.feed:
             state = self._state if block.n_rows == self.n_rows else self._state.part(place)
-            if not is_current:
+            if grid and is_current:
+                self.backend.accumulate(block, state, grid, self._sums)
+            elif grid:
+                self.backend.assign_and_accumulate(block, targets, state, grid, self._sums)
+            elif not is_current:
                 self.backend.assign(block, targets, state)
             yield place, block, state
         self._targets = targets
@@ -123,10 +129,8 @@ class Shard:
     @_operation
     def sums(self, centers: Array, grid: Grid) -> Array:
         """Each cluster's exact sums. The shard goes on using the array, so callers must not change it."""
-        for _, block, state in self._assigned(centers):
-            if self._sums is None:
-                self._sums = self._new_sums(len(centers), centers.shape[1], grid)
-            self.backend.accumulate(block, state, grid, self._sums)
+        for _ in self._assigned(centers, grid):
+            pass
         return self._sums
 
     @_operation

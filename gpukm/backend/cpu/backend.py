@@ -10,8 +10,9 @@ import numpy as np
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.cpu import exact, panel, threads
 from gpukm.backend.cpu.assign import assign
+from gpukm.backend.cpu.mover import Mover
 from gpukm.backend.cpu.panel import Panel
-from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros, rows_of
+from gpukm.backend.cpu.rows import rows_of
 from gpukm.backend.cpu.transform import ROWS_AT_ONCE, by_column, transform
 from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, workspace_bytes, workspace_for
 from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
@@ -105,13 +106,21 @@ class NumbaBackend(ArrayBackend):
         return targets
 
     def _assign(
-        self, block: Block, targets: Screened, labels: Array, state: RowState | None, count: int
+        self,
+        block: Block,
+        targets: Screened,
+        labels: Array,
+        state: RowState | None,
+        count: int,
+        then: Callable[[slice], None] = lambda _: None,
     ) -> bool:
-        """Run an assignment kernel. Returns whether every row is sure to be in range."""
+        """Label rows, passing each run of them to `then`. Returns whether all are sure to be in range."""
         rows, (n_clusters, n_features) = rows_of(block), targets.centers.shape
         # This depends on shapes alone, so a block never has bounds that an earlier pass left unset.
         if count == 1 and n_clusters * (rows.n_rows * (10 + n_features / 3) - n_features) < SCREEN_CYCLES:
-            return exact.assign_directly(rows, targets.rows, labels)
+            in_range = exact.assign_directly(rows, targets.rows, labels)
+            then(slice(0, rows.n_rows))
+            return in_range
         screens, has_bounds = targets.panel, state is not None and targets.has_bounds
         upper, lower = (NO_BOUNDS, NO_BOUNDS) if state is None else (state.upper, state.lower)
         trial = targets.center_skipping
@@ -127,17 +136,19 @@ class NumbaBackend(ArrayBackend):
 
         def run(task: slice) -> tuple[int, int, bool]:
             work = workspace_for(task.stop - task.start, n_clusters, n_features, count)
-            return assign(
+            outcome = assign(
                 *(rows, targets.rows, screens, work, labels, upper, lower),
                 *(task.start, task.stop, count, has_bounds, skips_centers),
             )
+            then(task)
+            return outcome
 
-        n_active, n_scored, in_range = zip(*threads.run(run, tasks), strict=True)
+        n_active, n_scored, are_in_range = zip(*threads.run(run, tasks), strict=True)
         if skips_centers:
             # Sorting a row costs about as much as scoring it against this many centres.
             overhead = 400 / (4 + n_features / 4)
             trial.record(sum(n_scored) + overhead * sum(n_active), 0.8 * n_clusters * sum(n_active))
-        return all(in_range) and LONGEST / screens.scale < LARGEST_VALUE
+        return all(are_in_range) and LONGEST / screens.scale < LARGEST_VALUE
 
     def assign(self, block: Block, targets: Targets, state: RowState) -> None:
         if not isinstance(targets, Screened):
@@ -198,35 +209,29 @@ class NumbaBackend(ArrayBackend):
         return sum(threads.run(add, threads.split(len(words), 4, 1)))
 
     def accumulate(self, block: Block, state: RowState, grid: Grid, sums: Array) -> None:
-        rows, (n_clusters, n_limbs, width) = rows_of(block), sums.shape
-        weights = NO_FLOATS if block.weights is None else block.weights
-
-        def move_rows(target: Array, span: slice, clusters: slice = slice(0, n_clusters)) -> None:
-            exact.accumulate(
-                *(rows, weights, state.labels, state.counted, grid.units, target, np.empty(1024, np.int32)),
-                *(span.start, span.stop, (clusters.start, clusters.stop)),
-            )
-
-        def move_privately(span: slice) -> Array:
-            private = aligned_zeros((n_clusters, n_limbs, width + -width % LANES), np.int64)
-            move_rows(private, span)
-            return private[:, :, :width]
-
+        mover, (n_clusters, n_limbs, width) = Mover(block, state, grid, sums), sums.shape
         # A few rows show whether many have changed.
-        step = rows.n_rows // 256 + 1
+        step = block.n_rows // 256 + 1
         share = 1.0 if step < 8 else np.count_nonzero(state.labels[::step] != state.counted[::step]) / 256
         cycles = 0.5 + (share + 0.002) * (40 + n_limbs * width)
-        tasks = threads.split(rows.n_rows, cycles, 1)
-        if len(tasks) == 1 and (rows.n_rows < 2048 or sums.size > share * rows.n_rows):
-            move_rows(sums, tasks[0])
-        elif sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
-            for private in threads.run(move_privately, tasks):
-                sums += private
-        else:
-            clusters = list(spans(n_clusters, -(-n_clusters // threads.allowed_cores())))
-            for span in spans(rows.n_rows, int(threads.LARGEST_TASK / cycles)):
-                threads.run(partial(move_rows, sums, span), clusters)
-            state.counted[:] = state.labels
+        tasks = threads.split(block.n_rows, cycles, 1)
+        if len(tasks) == 1 or sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
+            threads.run(mover.move, tasks)
+            return mover.merge()
+        clusters = list(spans(n_clusters, -(-n_clusters // threads.allowed_cores())))
+        for span in spans(block.n_rows, int(threads.LARGEST_TASK / cycles)):
+            threads.run(partial(mover.move_within, sums, span), clusters)
+        state.counted[:] = state.labels
+
+    def assign_and_accumulate(
+        self, block: Block, targets: Targets, state: RowState, grid: Grid, sums: Array
+    ) -> None:
+        """Each thread sums the rows it has just labelled, while they are still in its cache."""
+        if not isinstance(targets, Screened) or sums.nbytes > MOST_PRIVATE_SUMS_BYTES:
+            return super().assign_and_accumulate(block, targets, state, grid, sums)
+        mover = Mover(block, state, grid, sums)
+        self._assign(block, targets, state.labels, state, 1, mover.move)
+        mover.merge()
 
     def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:
         n_clusters, n_limbs, width = sums.shape

@@ -55,14 +55,16 @@ def locate_rows(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> i
     if len(rows.scales):
         for row in range(TILE):
             store(work.row_scales, row, row_scale(rows, peek(order, first + row)))
-    n_lines = 0
-    for row in range(0, TILE, 1 if rows.n_features > NARROW_READ else 4):
+    is_run = peek(order, first + 2 * TILE - 1) - peek(order, first + TILE) == TILE - 1
+    if rows.n_features <= NARROW_READ:  # few enough to ask for at once
+        for row in range(0, TILE, 4 if is_run else 1):
+            prefetch(rows.address + peek(order, first + TILE + row) * rows.row_bytes)
+        return 0
+    n_lines, n_together = 0, TILE if is_run else 1
+    for row in range(0, TILE, n_together):
         start = rows.address + peek(order, first + TILE + row) * rows.row_bytes
-        if rows.n_features <= NARROW_READ:  # few enough to ask for at once
-            prefetch(start)
-            continue
         first_line = start & -CACHE_LINE
-        count = (start + rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
+        count = (start + n_together * rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
         for line in range(0, count, 8):
             store(work.lines, n_lines + line, load(LINE_OFFSETS, 0, 8) + (first_line + line * CACHE_LINE))
         n_lines += count
@@ -146,11 +148,11 @@ def stage_floats(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> Non
         for row in range(0, TILE, 16):
             transpose(packed, row * NARROW_READ, 16, staged, row, TILE, NARROW_READ)
     else:
-        fetched, pace = 0, (n_lines << PACE_BITS) // (TILE * ((rows.n_features + 15) // 16))
+        fetched, pace = 0, (n_lines << PACE_BITS) // (2 * TILE * ((rows.n_features + 15) // 16))
         for sixteen in range(0, TILE, 16):
             for column in range(0, rows.n_features, WIDEST_READ):
                 for row in range(16):
-                    fetched = fetch(fetched, pace, work)
+                    fetched = fetch(fetch(fetched, pace, work), pace, work)  # float64 takes two lines
                     store(packed, row * WIDEST_READ, _in_frame(rows, sixteen + row, column, panel, work))
                 transpose(packed, 0, 16, staged, column * TILE + sixteen, TILE, WIDEST_READ)
     squared = splat(ZERO, TILE)
