@@ -68,7 +68,8 @@ def _predict(library: str, X: np.ndarray, k: int) -> Callable[[], object]:
 
         rows32, centers = X.astype(np.float32, copy=False), start.astype(np.float32)
         return lambda: faiss.knn(rows32, centers, 1)
-    model = estimator(library, k, init=start, n_init=1, max_iter=1).fit(start)
+    # scikit-learn-intelex needs more rows than centres.
+    model = estimator(library, k, init=start, n_init=1, max_iter=1).fit(np.vstack([start, start]))
     return lambda: model.predict(X)
 
 
