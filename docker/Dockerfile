@@ -17,12 +17,6 @@ WORKDIR /data
 CMD ["gpukm", "demo"]
 
 FROM base AS cuda
-# Triton compiles its launcher at run time. The base image already has Python's headers.
-# Debian drops superseded versions, so pinning them would break the build.
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
-    && rm -rf /var/lib/apt/lists/*
 # The CUDA libraries arrive as wheels, and the container toolkit mounts the host's driver.
 ARG CUDA=12
 RUN pip install --no-cache-dir "/opt/gpukm[cuda${CUDA},files,plot]"
