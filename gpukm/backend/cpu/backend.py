@@ -64,12 +64,14 @@ class Screened(Targets):
                 screens = panel.new_panel(len(self.centers), frame_for(self.centers))
             else:
                 screens, earlier = self._inherited
-                if len(earlier) >= FEWEST_CENTERS_TO_SKIP and not len(screens.columns):
-                    screens = panel.with_columns(screens)
                 panel.fill_drifts(screens.drifts, self.centers, earlier, screens.scale)
             panel.fill(screens, self.centers)
             self._panel = screens
         return self._panel
+
+    @lazy_property
+    def panel_with_columns(self) -> Panel:
+        return panel.with_columns(self.panel)
 
 
 class NumbaBackend(ArrayBackend):
@@ -130,6 +132,8 @@ class NumbaBackend(ArrayBackend):
             and n_clusters >= FEWEST_CENTERS_TO_SKIP
             and min(rows.n_rows, MOST_TASK_ROWS) >= FEWEST_ROWS_PER_CENTER * n_clusters
         )
+        if skips_centers:
+            screens = targets.panel_with_columns
         cycles = 10 + n_features + n_clusters * (0.1 + n_features / 100)
         # Rows share their rivals best in long tasks.
         tasks = threads.split(rows.n_rows, cycles, 1 if skips_centers else 8, MOST_TASK_ROWS)

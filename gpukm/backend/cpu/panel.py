@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, REGISTER_BITS, compiled
 from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
+from gpukm.backend.pairwise import spans
 from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, slack
 
 # Rows that are scored together, one in each lane.
@@ -76,8 +77,12 @@ def new_panel(n_clusters: int, frame: Frame) -> Panel:
 
 
 def with_columns(panel: Panel) -> Panel:
-    n_clusters, n_features = len(panel.drifts), len(panel.origin) - WIDEST_READ
-    return panel._replace(columns=aligned_zeros((n_features, n_clusters + -n_clusters % TILE), np.float32))
+    """A filled panel, with what it takes to skip centres."""
+    n_clusters, n_features = len(panel.drifts), panel.coordinates.shape[1]
+    columns = aligned_zeros((n_features, n_clusters + -n_clusters % TILE), np.float32)
+    for span in spans(n_clusters, max((1 << 15) // n_features, 16)):  # in pieces that stay in the cache
+        columns[:, span] = panel.coordinates[span].T
+    return panel._replace(columns=columns)
 
 
 # Only bounds are computed here, and they allow for sums in any order.
@@ -116,9 +121,6 @@ def _fill_coordinates(panel: Panel, centers: np.ndarray) -> None:
         if n_far:
             for column in range(n_features):
                 target[column] = 0 if column else STAND_IN
-        if center < n_clusters:
-            for column in range(len(panel.columns)):
-                panel.columns[column, center] = target[column]
 
 
 @partial(compiled, fastmath={"reassoc", "nsz"})
