@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backend.cpu import compiled_backend, threads
+from gpukm.backend.cpu.rows import aligned_zeros
 from gpukm.backend.exact import LANES
 from gpukm.backend.limbs import Grid
 from gpukm.backend.screen import FLOAT64_UNIT, slack
@@ -59,10 +60,9 @@ class CompiledSparseBackend(SparseBackend):
         """The centres transposed, so that a stored value meets all of them in one run of memory."""
         k, n_features = known.dense.shape
         width = k + -k % LANES
-        if len(self._panel_memory) < (n_features + 1) * width:
-            self._panel_memory = np.empty((n_features + 1) * width)
-        start = -self._panel_memory.ctypes.data // 8 % LANES  # on a cache line
-        panel = self._panel_memory[start : start + n_features * width].reshape(n_features, width)
+        if len(self._panel_memory) < n_features * width:
+            self._panel_memory = aligned_zeros(n_features * width, np.float64)
+        panel = self._panel_memory[: n_features * width].reshape(n_features, width)
         is_needed = np.full(n_features, len(block.values.data) > width * n_features // 8)
         if not is_needed[0]:
             is_needed[block.values.indices] = True
