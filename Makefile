@@ -14,7 +14,7 @@ test: .venv-test/installed
 	.venv-test/bin/pytest -n 2
 
 test-kernels: .venv-test/installed
-	.venv-test/bin/pytest tests/cuda
+	.venv-test/bin/pytest tests/backend/cuda
 
 # For example: make bench BENCH="defaults --workloads cities --seeds 5"
 bench: .venv-bench/installed

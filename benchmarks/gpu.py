@@ -21,11 +21,11 @@ from gpukm.backend.report import describe
 MATRIX_SIZE = 8192
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-k", "real or (triton and not interpreted)")
 TESTS = (
-    "tests/cuda/test_screens.py",
-    "tests/cuda/test_sums.py",
-    "tests/cuda/test_interop.py",
-    "tests/test_known_answers.py",
-    "tests/test_near_ties.py",
+    "tests/backend/cuda/test_screens.py",
+    "tests/backend/cuda/test_sums.py",
+    "tests/backend/cuda/test_interop.py",
+    "tests/algorithm/test_known_answers.py",
+    "tests/backend/test_near_ties.py",
 )
 TEST_SHARE = 0.4  # of the time limit
 

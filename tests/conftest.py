@@ -1,6 +1,6 @@
 import pytest
 
-from tests.paths import CPU_PATHS, PATHS
+from tests.support.code_paths import CPU_PATHS, PATHS
 
 
 @pytest.fixture(params=list(PATHS))

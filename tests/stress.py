@@ -3,9 +3,9 @@
 import argparse
 import traceback
 
-from tests.paths import PATHS
-from tests.random_cases import SIZES, random_case
-from tests.trial import check_given_start, check_seeded
+from tests.support.checks import check_given_start, check_seeded
+from tests.support.code_paths import PATHS
+from tests.support.random_cases import SIZES, random_case
 
 
 def main():

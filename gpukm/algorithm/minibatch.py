@@ -11,7 +11,7 @@ import numpy as np
 from gpukm.algorithm.lloyd import Lloyd
 from gpukm.algorithm.loop import SILENT, Progress, converge
 from gpukm.algorithm.sampling import draw_by_mass, uniform_rows
-from gpukm.algorithm.search import Fit, Recipe, best_of, starts
+from gpukm.algorithm.search import Fit, FitConfig, best_of, starts
 from gpukm.backend.types import Array
 from gpukm.data.dataset import Dataset
 from gpukm.data.shard import Lottery
@@ -31,14 +31,14 @@ USEFUL_SHARE = 0.25
 SPLIT_STEP = 0.3
 
 
-class Schedule(NamedTuple):
+class MiniBatchConfig(NamedTuple):
     batch_size: int
     init_size: int
     max_no_improvement: int | None
     reassignment_ratio: float
 
 
-class Tally(NamedTuple):
+class MiniBatchState(NamedTuple):
     """What the centres remember of earlier batches."""
 
     weights: np.ndarray  # (k,) the weight behind each centre
@@ -49,11 +49,11 @@ class Tally(NamedTuple):
 def absorb(
     batch: Dataset,
     centers: Array,
-    tally: Tally,
+    tally: MiniBatchState,
     reassignment_ratio: float,
     generator: Callable[[], np.random.RandomState],
     tolerance: float = 0.0,
-) -> tuple[Array, Tally, bool]:
+) -> tuple[Array, MiniBatchState, bool]:
     """Fold one batch into the running means. The flag says that they moved by at most `tolerance`."""
     move, weights = batch.blend(centers, tally.weights, tolerance)
     moved, settled = move.centers, move.settled
@@ -62,7 +62,7 @@ def absorb(
         is_starved = weights < min(reassignment_ratio, 1.0) * weights.max()
         if is_starved.any():
             moved, settled = _reassigned(batch, centers, moved, weights, is_starved, generator()), False
-    return moved, Tally(weights, n_rows, tally.n_steps + 1), settled
+    return moved, MiniBatchState(weights, n_rows, tally.n_steps + 1), settled
 
 
 def _reassigned(
@@ -113,10 +113,15 @@ class MiniBatch:
     """The update rule: absorbs one random batch, and stops once the smoothed cost no longer falls."""
 
     def __init__(
-        self, data: Dataset, n_clusters: int, schedule: Schedule, tolerance: float, rng: np.random.RandomState
+        self,
+        data: Dataset,
+        n_clusters: int,
+        schedule: MiniBatchConfig,
+        tolerance: float,
+        rng: np.random.RandomState,
     ) -> None:
         self.schedule, self.tolerance, self.rng = schedule, tolerance, rng
-        self.tally = Tally(np.zeros(n_clusters))
+        self.tally = MiniBatchState(np.zeros(n_clusters))
         self.mean_cost, self._least_cost = 0.0, math.inf
         self._idle_steps = 0
         self._smoothing = min(2 * schedule.batch_size / (data.n_rows + 1), 1.0)
@@ -147,7 +152,7 @@ class MiniBatch:
 
 
 def best_start(
-    data: Dataset, recipe: Recipe, init_size: int, rng: np.random.RandomState, progress: Progress = SILENT
+    data: Dataset, recipe: FitConfig, init_size: int, rng: np.random.RandomState, progress: Progress = SILENT
 ) -> np.ndarray:
     """The best of the recipe's starts, made and judged on a sample of about `init_size` rows."""
     if callable(recipe.init) and recipe.n_init == 1:
@@ -164,15 +169,23 @@ def best_start(
 
 
 def fit_in_batches(
-    data: Dataset, recipe: Recipe, schedule: Schedule, rng: np.random.RandomState, progress: Progress = SILENT
-) -> tuple[np.ndarray, Tally, float]:
+    data: Dataset,
+    recipe: FitConfig,
+    schedule: MiniBatchConfig,
+    rng: np.random.RandomState,
+    progress: Progress = SILENT,
+) -> tuple[np.ndarray, MiniBatchState, float]:
     """The centres, their tally, and an estimate of their inertia that costs no pass over the rows."""
     start = best_start(data, recipe, schedule.init_size, rng, progress)
     tolerance = recipe.tol and recipe.tol * data.variance
     if schedule.batch_size >= data.n_rows:  # with every row at hand, nothing needs remembering
         centers, n_steps = converge(Lloyd(data, tolerance), start, recipe.max_iter, progress)
         weights = data.blend(centers, np.zeros(recipe.n_clusters), 0.0)[1]
-        return data.to_host(centers), Tally(weights, data.n_rows * n_steps, n_steps), data.inertia(centers)
+        return (
+            data.to_host(centers),
+            MiniBatchState(weights, data.n_rows * n_steps, n_steps),
+            data.inertia(centers),
+        )
     update = MiniBatch(data, recipe.n_clusters, schedule, tolerance, rng)
     centers, _ = converge(update, start, recipe.max_iter * data.n_rows // schedule.batch_size, progress)
     # `partial_fit` goes on with the rows' own weights, and with none of them faded.

@@ -20,15 +20,15 @@ SETTLING_TOLERANCE = 1e-4
 # A round that saves less than this share of the cost has failed, and the next one moves half as many.
 LEAST_GAIN = 1e-4
 SPLIT_STEP = 0.1
-MOST_CENTERS_TO_TABULATE = 48
+MAX_CENTERS_TO_TABULATE = 48
 
 # For each unit of effort. Work is rows times centres times columns, counted once a round.
-MOST_ROUNDS = 12
-MOST_WORK = 3e10
+MAX_ROUNDS = 12
+MAX_WORK = 3e10
 # A round on a small sample costs far more than the fit itself. Beyond one for this many pairs of a row
 # and a centre, it is tried only while some cluster's error stands out by more than a merge would cost.
 PAIRS_PER_ROUND = 25_000
-FEWEST_CLUSTERS_TO_INSPECT = 4
+MIN_CLUSTERS_TO_INSPECT = 4
 
 
 class Partition(NamedTuple):
@@ -49,9 +49,9 @@ def refine(
 ) -> np.ndarray:
     data, n_clusters = sample.data, len(centers)
     n_pairs = data.n_rows * n_clusters
-    n_rounds = effort * int(min(MOST_ROUNDS, max(MOST_WORK // (n_pairs * data.n_features), 2)))
+    n_rounds = effort * int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * data.n_features), 2)))
     n_blind_rounds = n_pairs // PAIRS_PER_ROUND if effort == 1 else n_rounds
-    if n_clusters == 1 or (n_clusters < FEWEST_CLUSTERS_TO_INSPECT and not n_blind_rounds):
+    if n_clusters == 1 or (n_clusters < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
         return centers
     update = Lloyd(data, SETTLING_TOLERANCE * variance)
 
@@ -118,7 +118,7 @@ def _cheapest_merges(
     """Each centre's nearest neighbour, its share of their joint weight, and what merging them costs."""
     data, numbers = sample.data, np.arange(len(centers))
     weights = np.bincount(labels, sample.weights, len(centers))
-    if len(centers) <= MOST_CENTERS_TO_TABULATE:
+    if len(centers) <= MAX_CENTERS_TO_TABULATE:
         table = data.between(centers, centers)
         table[numbers, numbers] = np.inf
         partners, squared = table.argmin(axis=1), table.min(axis=1)

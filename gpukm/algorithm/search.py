@@ -20,7 +20,7 @@ Init = str | Callable[[np.random.RandomState], np.ndarray]
 TIE_MARGIN = 1e-10
 
 
-class Recipe(NamedTuple):
+class FitConfig(NamedTuple):
     n_clusters: int
     init: Init = "k-means++"
     n_init: int = 1
@@ -36,7 +36,7 @@ class Fit(NamedTuple):
 
 
 def starts(
-    data: Dataset, recipe: Recipe, rng: np.random.RandomState, progress: Progress = SILENT
+    data: Dataset, recipe: FitConfig, rng: np.random.RandomState, progress: Progress = SILENT
 ) -> Iterator[np.ndarray]:
     """Yield the recipe's starting centres, refined if it says so. They share one sample."""
     k, sample = recipe.n_clusters, None
@@ -57,7 +57,7 @@ def starts(
 
 
 def fits(
-    data: Dataset, recipe: Recipe, rng: np.random.RandomState, progress: Progress = SILENT
+    data: Dataset, recipe: FitConfig, rng: np.random.RandomState, progress: Progress = SILENT
 ) -> Iterator[Fit]:
     """Yield the outcome of each restart."""
     update = Lloyd(data, recipe.tol and recipe.tol * data.variance)

@@ -9,13 +9,13 @@ from gpukm.algorithm.sampling import Sample, draw_by_mass, importance_sample, un
 from gpukm.data.dataset import Dataset
 
 CANDIDATES_PER_CENTER = 8
-MOST_CANDIDATES = 256
-MOST_CANDIDATE_VALUES = 1 << 22
-MOST_DIRECT_WORK = 400_000
+MAX_CANDIDATES = 256
+MAX_CANDIDATE_VALUES = 1 << 22
+MAX_DIRECT_WORK = 400_000
 
 SAMPLE_ROWS_PER_CENTER = 64
-FEWEST_SAMPLE_ROWS = 8192
-MOST_SAMPLE_VALUES = 1 << 23
+MIN_SAMPLE_ROWS = 8192
+MAX_SAMPLE_VALUES = 1 << 23
 SCOUT_ROWS_PER_CENTER = 8
 
 
@@ -30,9 +30,9 @@ def random_rows(data: Dataset, n_clusters: int, rng: np.random.RandomState) -> n
 
 def sample_size(n_features: int, n_clusters: int, effort: int = 1) -> int:
     # Narrow rows are cheap, and more of them keep the smallest clusters from drowning in sampling noise.
-    generous = min(8 * SAMPLE_ROWS_PER_CENTER * n_clusters, 8 * FEWEST_SAMPLE_ROWS, (1 << 20) // n_features)
-    wanted = max(SAMPLE_ROWS_PER_CENTER * n_clusters, FEWEST_SAMPLE_ROWS, generous)
-    affordable = max(MOST_SAMPLE_VALUES // n_features, 2 * SCOUT_ROWS_PER_CENTER * n_clusters, 1024)
+    generous = min(8 * SAMPLE_ROWS_PER_CENTER * n_clusters, 8 * MIN_SAMPLE_ROWS, (1 << 20) // n_features)
+    wanted = max(SAMPLE_ROWS_PER_CENTER * n_clusters, MIN_SAMPLE_ROWS, generous)
+    affordable = max(MAX_SAMPLE_VALUES // n_features, 2 * SCOUT_ROWS_PER_CENTER * n_clusters, 1024)
     return min(wanted, affordable) * effort
 
 
@@ -60,7 +60,7 @@ def greedy_rows(
     """Greedy k-means++, several centres a round: indices into the sample."""
     data = sample.data
     progress.begin("seeding", n_clusters)
-    most_candidates = max(min(MOST_CANDIDATES, MOST_CANDIDATE_VALUES // data.n_features), 2)
+    most_candidates = max(min(MAX_CANDIDATES, MAX_CANDIDATE_VALUES // data.n_features), 2)
     chosen = latest = draw_by_mass(sample.weights, 1, rng)
     costs = np.full(data.n_rows, np.inf)
     while True:
@@ -79,7 +79,7 @@ def greedy_rows(
 
 
 def _is_tiny(sample: Sample, n_candidates: int) -> bool:
-    return sample.data.n_rows * n_candidates * (sample.data.n_features + 32) <= MOST_DIRECT_WORK
+    return sample.data.n_rows * n_candidates * (sample.data.n_features + 32) <= MAX_DIRECT_WORK
 
 
 def _costs_from(sample: Sample, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithm.search import Recipe, best_of, fits
+from gpukm.algorithm.search import FitConfig, best_of, fits
 from gpukm.algorithm.seeding import sample_size
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
@@ -88,7 +88,7 @@ class KMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> FitConfig:
         """The checked parameters, but for `init`, which needs the data."""
         parameters.flag("copy_x", self.copy_x)
         parameters.one_of("algorithm", self.algorithm, "lloyd", "elkan")
@@ -98,7 +98,7 @@ class KMeans(CenterModel):
             effort = int(self.refine)
         else:
             effort = parameters.whole_number("refine", self.refine, 0, alternative="'auto', a bool or ")
-        return Recipe(
+        return FitConfig(
             parameters.cluster_count(self.n_clusters),
             n_init=self._restart_count(random_default=10),
             max_iter=parameters.whole_number("max_iter", self.max_iter),

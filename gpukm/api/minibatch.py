@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithm.minibatch import Schedule, Tally, absorb, best_start, fit_in_batches
-from gpukm.algorithm.search import Recipe
+from gpukm.algorithm.minibatch import MiniBatchConfig, MiniBatchState, absorb, best_start, fit_in_batches
+from gpukm.algorithm.search import FitConfig
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
 from gpukm.api.inputs import Rows, read_rows
@@ -107,9 +107,9 @@ class MiniBatchKMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> FitConfig:
         """The checked parameters that KMeans has too, but for `init`, which needs the data."""
-        return Recipe(
+        return FitConfig(
             parameters.cluster_count(self.n_clusters),
             n_init=self._restart_count(random_default=3),
             max_iter=parameters.whole_number("max_iter", self.max_iter),
@@ -117,7 +117,7 @@ class MiniBatchKMeans(CenterModel):
             effort=0,
         )
 
-    def _schedule(self, n_clusters: int) -> Schedule:
+    def _schedule(self, n_clusters: int) -> MiniBatchConfig:
         parameters.flag("compute_labels", self.compute_labels)
         batch_size, patience = parameters.whole_number("batch_size", self.batch_size), self.max_no_improvement
         if patience is not None:
@@ -130,7 +130,7 @@ class MiniBatchKMeans(CenterModel):
             warnings.warn(f"{message} Using {3 * n_clusters} rows.", RuntimeWarning, stacklevel=3)
             init_size = 3 * n_clusters
         ratio = parameters.non_negative("reassignment_ratio", self.reassignment_ratio)
-        return Schedule(batch_size, init_size, patience, ratio)
+        return MiniBatchConfig(batch_size, init_size, patience, ratio)
 
     def _seeding_request(self, rows: Rows, n_passes: int, n_sampled: int) -> Request:
         request = self._request(self.n_clusters, n_passes)
@@ -165,16 +165,18 @@ class MiniBatchKMeans(CenterModel):
         request = self._seeding_request(rows, 2 * PARTIAL_FIT_PASSES, 2 * schedule.init_size)
         with self._fitting(X, rows, sample_weight, request) as data:
             recipe = recipe._replace(init=self._init_for(data, rows.for_callable(X)))
-            self._step(data, best_start(data, recipe, schedule.init_size, rng), Tally(np.zeros(k)), schedule)
+            self._step(
+                data, best_start(data, recipe, schedule.init_size, rng), MiniBatchState(np.zeros(k)), schedule
+            )
         return self
 
-    def _go_on(self, X: Any, sample_weight: Any, schedule: Schedule) -> Self:
+    def _go_on(self, X: Any, sample_weight: Any, schedule: MiniBatchConfig) -> Self:
         centers, k = np.array(self.cluster_centers_, np.float64, order="C"), self.n_clusters
         if len(centers) != k:
             raise parameters.reject("n_clusters", f"{len(centers)}, the number of fitted centres", k)
-        tally = Tally(np.zeros(k))  # centres from `from_centers` have no rows behind them
+        tally = MiniBatchState(np.zeros(k))  # centres from `from_centers` have no rows behind them
         if hasattr(self, "cluster_weights_"):
-            tally = Tally(self.cluster_weights_, self.n_samples_seen_, self.n_steps_)
+            tally = MiniBatchState(self.cluster_weights_, self.n_samples_seen_, self.n_steps_)
         request = self._request(k, PARTIAL_FIT_PASSES)
         request = request._replace(device=devices.present(request.device))
         with closing(self._read_like_fit(X).open(sample_weight, request)) as data:
@@ -184,7 +186,9 @@ class MiniBatchKMeans(CenterModel):
             self.device_ = data.device
         return self
 
-    def _step(self, data: Dataset, centers: np.ndarray, tally: Tally, schedule: Schedule) -> None:
+    def _step(
+        self, data: Dataset, centers: np.ndarray, tally: MiniBatchState, schedule: MiniBatchConfig
+    ) -> None:
         def generator() -> np.random.RandomState:
             """Derived afresh, so that a saved model goes on exactly as the original would."""
             seed = parameters.random_generator(self.random_state).randint(2**31)
@@ -193,7 +197,7 @@ class MiniBatchKMeans(CenterModel):
         moved, new_tally, _ = absorb(data, centers, tally, schedule.reassignment_ratio, generator)
         self._keep(data, moved, new_tally)
 
-    def _keep(self, data: Dataset, centers: np.ndarray, tally: Tally) -> None:
+    def _keep(self, data: Dataset, centers: np.ndarray, tally: MiniBatchState) -> None:
         if self.compute_labels:
             self.labels_, self.inertia_ = data.labels(centers), data.inertia(centers)
         else:

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpukm.backend.devices import device_names
 
-MOST_CLUSTERS = 1 << 22
+MAX_CLUSTERS = 1 << 22
 
 
 class ParameterError(ValueError, TypeError):
@@ -48,8 +48,8 @@ def flag(name: str, value: Any) -> bool:
 
 
 def cluster_count(value: Any) -> int:
-    if whole_number("n_clusters", value) > MOST_CLUSTERS:
-        raise reject("n_clusters", f"at most {MOST_CLUSTERS:,}", value)
+    if whole_number("n_clusters", value) > MAX_CLUSTERS:
+        raise reject("n_clusters", f"at most {MAX_CLUSTERS:,}", value)
     return int(value)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpukm.algorithm import seeding
 from gpukm.algorithm.lloyd import Lloyd
 from gpukm.algorithm.loop import converge
-from gpukm.algorithm.search import Recipe, best_of, fits
+from gpukm.algorithm.search import FitConfig, best_of, fits
 from gpukm.api import parameters, scores
 from gpukm.api.functions import open_fittable
 from gpukm.api.kmeans import TYPICAL_PASSES, KMeans
@@ -20,7 +20,7 @@ from gpukm.api.progress import progress_for
 from gpukm.data.dataset import Dataset
 from gpukm.data.shard import Lottery
 
-MOST_FITS = 10_000
+MAX_FITS = 10_000
 NEAR_BEST = 0.75
 
 
@@ -105,15 +105,13 @@ def sweep(
 
 def _cluster_counts(ks: Any) -> list[int]:
     is_listed = isinstance(ks, Iterable) and not isinstance(ks, str)
-    counts = [k for k, _ in zip(ks, range(MOST_FITS + 1), strict=False)] if is_listed else []
-    if not 0 < len(counts) <= MOST_FITS:
-        raise parameters.reject(
-            "ks", f"from 1 to {MOST_FITS:,} numbers of clusters, such as range(2, 13)", ks
-        )
+    counts = [k for k, _ in zip(ks, range(MAX_FITS + 1), strict=False)] if is_listed else []
+    if not 0 < len(counts) <= MAX_FITS:
+        raise parameters.reject("ks", f"from 1 to {MAX_FITS:,} numbers of clusters, such as range(2, 13)", ks)
     return sorted(set(map(parameters.cluster_count, counts)))
 
 
-def _fit_each(data: Dataset, recipe: Recipe, counts: list[int], random_state: Any) -> Iterator[np.ndarray]:
+def _fit_each(data: Dataset, recipe: FitConfig, counts: list[int], random_state: Any) -> Iterator[np.ndarray]:
     """Drawing a seeding sample takes several passes over all rows, so every k starts from the same one."""
     size = seeding.sample_size(data.n_features, counts[-1], max(recipe.effort, 1))
     trial = data

@@ -12,7 +12,7 @@ from gpukm.backend import limbs
 from gpukm.backend.exact import SMALLEST_SQUARED_LENGTH, is_settled, squared_lengths, unit_scales
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import Pairwise, Settle, spans
-from gpukm.backend.types import Array, Block, Extent, Move, RowState, Targets
+from gpukm.backend.types import Array, Block, MagnitudeRange, Move, PreparedCenters, RowState
 
 
 class ArrayBackend:
@@ -79,14 +79,16 @@ class ArrayBackend:
         for span in spans(block.n_rows, self.batch_elements // max(block.values.shape[1], n_columns)):
             yield span, self.widen(block.part(span))
 
-    def extent(self, block: Block) -> Extent:
-        extent = Extent()
+    def extent(self, block: Block) -> MagnitudeRange:
+        extent = MagnitudeRange()
         for _, rows in self._batches(block):
             sizes = self.xp.abs(rows)
             largest = float(sizes.max())
             if not np.isfinite(largest):
-                return Extent(largest)
-            extent = extent.join(Extent(largest, float(self.xp.where(sizes > 0, sizes, np.inf).min())))
+                return MagnitudeRange(largest)
+            extent = extent.join(
+                MagnitudeRange(largest, float(self.xp.where(sizes > 0, sizes, np.inf).min()))
+            )
         return extent
 
     def unit_scales(self, values: Array) -> Array:
@@ -97,24 +99,24 @@ class ArrayBackend:
 
     # Assignment
 
-    def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
+    def aim(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
         """Prepare centres. `previous` is what every row's state was last assigned to, if anything."""
-        return Targets(centers)
+        return PreparedCenters(centers)
 
-    def aim_fitted(self, centers: np.ndarray) -> Targets:
+    def aim_fitted(self, centers: np.ndarray) -> PreparedCenters:
         """`aim` at a model's own centres, of either float type, for questions that keep no state."""
         return self.aim(self.to_device(np.require(centers, np.float64, ("C", "A", "W"))))
 
-    def assign(self, block: Block, targets: Targets, state: RowState) -> None:
+    def assign(self, block: Block, targets: PreparedCenters, state: RowState) -> None:
         """Set each row's label, and bring its bounds up to date if this backend uses them."""
         state.labels[:] = self.nearest(block, targets, 1)[:, 0]
 
-    def predict(self, block: Block, targets: Targets, validate: Callable[[], object]) -> Array:
+    def predict(self, block: Block, targets: PreparedCenters, validate: Callable[[], object]) -> Array:
         """Label rows that nobody has checked. `validate` raises if a value is out of range."""
         validate()
         return self.nearest(block, targets, 1)[:, 0]
 
-    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
         """The int32 indices (n, count) of each row's nearest centres, nearest first."""
         pairwise = self._pairwise(targets)
         labels = self.xp.empty((block.n_rows, count), self.xp.int32)
@@ -122,7 +124,7 @@ class ArrayBackend:
             labels[span] = pairwise.nearest(rows, count, self._settler(block.part(span), targets.centers))
         return labels
 
-    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
+    def transform(self, block: Block, targets: PreparedCenters, dtype: np.dtype) -> Array:
         """Distances (n, k): Euclidean, or one minus the cosine for a block of unit rows."""
         centers, pairwise = targets.centers, self._pairwise(targets)
         result = self.xp.empty((block.n_rows, len(centers)), dtype)
@@ -137,7 +139,7 @@ class ArrayBackend:
             return self.xp.sqrt(squared, out=squared)
         return self.xp.where(block.scales[:, None] > 0, squared / 2, 1.0)
 
-    def _pairwise(self, targets: Targets) -> Pairwise:
+    def _pairwise(self, targets: PreparedCenters) -> Pairwise:
         if targets.pairwise is None:
             targets.pairwise = Pairwise(targets.centers, self.xp, self.float32_is_exact)
         return targets.pairwise
@@ -179,7 +181,7 @@ class ArrayBackend:
         state.counted[:] = state.labels
 
     def assign_and_accumulate(
-        self, block: Block, targets: Targets, state: RowState, grid: Grid, sums: Array
+        self, block: Block, targets: PreparedCenters, state: RowState, grid: Grid, sums: Array
     ) -> None:
         self.assign(block, targets, state)
         self.accumulate(block, state, grid, sums)

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backend.exact import product_error, sum_error
-from gpukm.backend.types import Array, Extent
+from gpukm.backend.types import Array, MagnitudeRange
 
 LIMB_BITS = 32
 LOWEST_EXPONENT = -1074
 # A piece is at most 2**31 and a weighted row gives two, so this many rows cannot overflow a limb.
-MOST_ROWS = 2**31 - 1
+MAX_ROWS = 2**31 - 1
 # Adding this many units to a value rounds it to whole units, and leaves their count in the low bits.
 ROUNDER = 1.5 * 2.0**52
 
@@ -45,7 +45,7 @@ def _units(grid: Grid) -> np.ndarray:
     return np.ldexp(1.0, LOWEST_EXPONENT + LIMB_BITS * np.arange(grid.first, grid.first + grid.n_limbs + 1))
 
 
-def _bit_range(extent: Extent, significand_bits: int) -> tuple[int, int]:
+def _bit_range(extent: MagnitudeRange, significand_bits: int) -> tuple[int, int]:
     """Exponents such that every value, and 1, is a multiple of 2**low and below 2**high."""
     has_fraction = significand_bits > 0 and extent.largest > 0
     low = math.frexp(extent.smallest)[1] - significand_bits if has_fraction else 0
@@ -57,7 +57,7 @@ def _covering(low: int, high: int) -> Grid:
     return Grid(first, (high - LOWEST_EXPONENT) // LIMB_BITS - first + 1)
 
 
-def grid_for(values: Extent, significand_bits: int, weights: Extent | None) -> Grid:
+def grid_for(values: MagnitudeRange, significand_bits: int, weights: MagnitudeRange | None) -> Grid:
     """The limbs that hold every value, weight and weighted value."""
     low, high = _bit_range(values, significand_bits)
     weight_low, weight_high = (0, 0) if weights is None else _bit_range(weights, 53)

@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from gpukm.backend.exact import squared_lengths
-from gpukm.backend.screen import sample_step, slack
+from gpukm.backend.screen import relative_error, sample_step
 from gpukm.backend.types import Array
 
 # Exact squared distances for paired row and centre indices.
@@ -17,7 +17,7 @@ Settle = Callable[[Array, Array], Array]
 # Up to this many differences, taking them all costs less than screening.
 FEW_DIFFERENCES = 8192
 # Beyond this many extra candidates a row, a float64 screen costs less than settling them.
-MOST_EXTRA_CANDIDATES = 2
+MAX_EXTRA_CANDIDATES = 2
 # A squared distance below this share of the row's squared length has lost too many digits.
 CANCELLED_SHARE = 1e-5
 
@@ -74,7 +74,7 @@ class Pairwise:
             longest = max(float(lengths.max()), float(self._panel(np.float64)[1].max()))
             if 1e-15 < longest < 1e30:
                 best, is_candidate = self._candidates(centred, lengths, count, np.float32, 1e-28)
-                if int(is_candidate.sum()) <= (count + MOST_EXTRA_CANDIDATES) * len(rows):
+                if int(is_candidate.sum()) <= (count + MAX_EXTRA_CANDIDATES) * len(rows):
                     return best, is_candidate
             self.use_float32 = False
         return self._candidates(centred, lengths, count, np.float64, 1e-300)
@@ -85,7 +85,7 @@ class Pairwise:
         """The `count` best scores of each row, and a mask of the centres that might beat one of them."""
         xp = self.xp
         panel, center_lengths = self._panel(dtype)
-        error = slack(centred.shape[1], float(np.finfo(dtype).eps) / 2)
+        error = relative_error(centred.shape[1], float(np.finfo(dtype).eps) / 2)
         extended = self._extended(centred, 0.0, dtype)
         extended[:, -1] = 1 - error  # scores are then lower bounds, less a constant per row
         scores = extended @ panel

@@ -45,7 +45,7 @@ def frame_for(centers: np.ndarray) -> Frame:
     return Frame(origin, math.ldexp(1.0, min(-math.frexp(typical)[1], 470)))
 
 
-def slack(n_features: int, unit: float) -> float:
+def relative_error(n_features: int, unit: float) -> float:
     """Bounds the error of |x|² + |c|² - 2 x·c, as a share of |x|² + |c|², when each step errs by `unit`.
 
     It covers centring, the products and sums in any order, and the exact distance's own rounding.
@@ -59,7 +59,7 @@ def loosen(upper: Any, lower: Any, own_drift: Any, rival_drift: Any) -> tuple[An
 
 
 @dataclass
-class Trial:
+class Backoff:
     """Keeps a shortcut on while it pays. When it does not, it rests for ever more passes."""
 
     rest: int = 0
@@ -76,7 +76,7 @@ class Trial:
         self.spent += spent
         self.budget += budget
 
-    def next(self) -> Trial:
+    def next(self) -> Backoff:
         if self.spent > self.budget:
-            return Trial(self.next_rest, 4 * self.next_rest)
-        return Trial(max(self.rest - 1, 0), self.next_rest)
+            return Backoff(self.next_rest, 4 * self.next_rest)
+        return Backoff(max(self.rest - 1, 0), self.next_rest)

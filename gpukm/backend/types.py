@@ -50,18 +50,18 @@ class RowState(NamedTuple):
         return RowState(*(array[rows] for array in self))
 
 
-class Extent(NamedTuple):
+class MagnitudeRange(NamedTuple):
     """The range of some values' magnitudes. `largest` is NaN or inf if any value is."""
 
     largest: float = 0.0
     smallest: float = float("inf")  # among those that are not zero
 
-    def join(self, other: Extent) -> Extent:
-        return Extent(max(self.largest, other.largest), min(self.smallest, other.smallest))
+    def join(self, other: MagnitudeRange) -> MagnitudeRange:
+        return MagnitudeRange(max(self.largest, other.largest), min(self.smallest, other.smallest))
 
 
 @dataclass
-class Targets:
+class PreparedCenters:
     """Centres made ready for assignment. Tuned backends add their screens to it."""
 
     centers: Array  # (k, d) float64

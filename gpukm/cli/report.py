@@ -8,7 +8,7 @@ import numpy as np
 from gpukm.cli.columns import Part, listing
 from gpukm.cli.inputs import Inputs
 
-MOST_PRINTED_COLUMNS = 24
+MAX_PRINTED_COLUMNS = 24
 
 
 def _say(line: str) -> None:
@@ -69,7 +69,7 @@ def warn_of_ruling_columns(inputs: Inputs, standardized: bool) -> None:
 
 
 def print_clusters(labels: np.ndarray, centers: np.ndarray, names: Sequence[str]) -> None:
-    shown = len(names) if len(names) <= MOST_PRINTED_COLUMNS else 8
+    shown = len(names) if len(names) <= MAX_PRINTED_COLUMNS else 8
     sizes = np.bincount(labels, minlength=len(centers))
     rows = [["cluster", "rows", "share", *map(_printable, names[:shown])]]
     for number, (size, center) in enumerate(zip(sizes, centers[:, :shown], strict=True)):

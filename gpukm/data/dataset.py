@@ -16,9 +16,9 @@ from gpukm.backend.exact import SMALLEST_VALUE, squared_lengths, unit_scales
 from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.sparse import csr
-from gpukm.backend.types import Array, Block, Extent, Move
-from gpukm.data.feed import Budget, Feed
-from gpukm.data.shard import Lottery, Shard, Survey
+from gpukm.backend.types import Array, Block, MagnitudeRange, Move
+from gpukm.data.block_reader import BlockReader, Budget
+from gpukm.data.shard import DataStats, Lottery, Shard
 from gpukm.data.source import Source, center_dtype, significand_bits, stack_rows
 
 
@@ -60,7 +60,7 @@ class Dataset:
     def subset(self, values: Array, weights: np.ndarray | None) -> Dataset:
         """A data set of a few rows from `take`, with the same metric and centre type."""
         backend = self.shards[0].backend if self.shards else self.backend
-        feed = Feed(backend, [Source.whole(values)], weights, self.unit, Budget())
+        feed = BlockReader(backend, [Source.whole(values)], weights, self.unit, Budget())
         subset = Dataset([Shard(feed)], backend, values.shape, [values.dtype], self.unit)
         subset.dtype = self.dtype
         return subset
@@ -90,12 +90,12 @@ class Dataset:
     # What the rows are like
 
     @lazy_property
-    def survey(self) -> Survey:
+    def survey(self) -> DataStats:
         surveys = self.ask("survey")
         weights = [survey.weights for survey in surveys if survey.weights]
-        return Survey(
-            reduce(Extent.join, (survey.values for survey in surveys)),
-            reduce(Extent.join, weights) if weights else None,
+        return DataStats(
+            reduce(MagnitudeRange.join, (survey.values for survey in surveys)),
+            reduce(MagnitudeRange.join, weights) if weights else None,
             sum(survey.n_weighted_rows for survey in surveys),
             sum(survey.total_weight for survey in surveys),
         )

@@ -21,8 +21,8 @@ from gpukm.backend.devices import Job
 from gpukm.backend.lazy import lazy_property
 from gpukm.backend.sparse import open_sparse
 from gpukm.backend.types import Array
+from gpukm.data.block_reader import MAX_ROWS_PER_TAKE
 from gpukm.data.dataset import Dataset
-from gpukm.data.feed import MOST_ROWS_PER_TAKE
 from gpukm.data.placement import HOST_COPY_BYTES, Request, backends_for, check_row_count, open_shard
 from gpukm.data.shard import Lottery, Shard
 from gpukm.data.source import Source, stack_rows
@@ -147,7 +147,7 @@ class ClusterDataset(Dataset):
 
     @property
     def rows_per_take(self) -> int:
-        return min(HOST_COPY_BYTES // self._row_bytes, MOST_ROWS_PER_TAKE)
+        return min(HOST_COPY_BYTES // self._row_bytes, MAX_ROWS_PER_TAKE)
 
     # A worker's chunks need not be neighbours, so answers about rows have to be put back in order.
 

@@ -12,10 +12,10 @@ from scipy import sparse
 from gpukm.backend import devices
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.devices import Job
-from gpukm.backend.limbs import MOST_ROWS
+from gpukm.backend.limbs import MAX_ROWS
 from gpukm.backend.sparse import open_sparse
+from gpukm.data.block_reader import MIN_BLOCK_ROWS, BlockReader, Budget
 from gpukm.data.dataset import Dataset
-from gpukm.data.feed import FEWEST_BLOCK_ROWS, Budget, Feed
 from gpukm.data.shard import Shard
 from gpukm.data.source import Source, is_on_device
 
@@ -71,8 +71,8 @@ def place(sources: Sequence[Source], weights: np.ndarray | None, request: Reques
 
 
 def check_row_count(n_rows: int) -> None:
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MOST_ROWS:,}.")
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MAX_ROWS:,}.")
 
 
 def backends_for(sources: Sequence[Source], request: Request, job: Job) -> list[ArrayBackend]:
@@ -98,7 +98,7 @@ def open_shard(
     request: Request,
 ) -> Shard:
     budget = _budget(backend, sources, weights is not None, request)
-    return Shard(Feed(backend, sources, weights, request.unit, budget, first_rows))
+    return Shard(BlockReader(backend, sources, weights, request.unit, budget, first_rows))
 
 
 def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
@@ -117,10 +117,8 @@ def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, re
     copy_bytes = HOST_COPY_BYTES if backend.is_host else DEVICE_COPY_BYTES
     if backend.is_host and n_rows > block_rows and request.result_bytes_per_row:
         # Each block's results are held beside the whole answer until they are copied into it.
-        block_rows = min(
-            block_rows, max(HOST_RESULT_BYTES // request.result_bytes_per_row, FEWEST_BLOCK_ROWS)
-        )
-    copy_rows = min(max(copy_bytes // row_bytes, FEWEST_BLOCK_ROWS), block_rows)
+        block_rows = min(block_rows, max(HOST_RESULT_BYTES // request.result_bytes_per_row, MIN_BLOCK_ROWS))
+    copy_rows = min(max(copy_bytes // row_bytes, MIN_BLOCK_ROWS), block_rows)
     is_one_pass = request.n_passes == 1
     with backend.activate():
         limits = [limit for limit in (request.memory_limit, backend.free_bytes()) if limit is not None]
@@ -136,7 +134,7 @@ def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, re
     bytes_per_row = (
         TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
     )
-    needed, limit = fixed + min(n_rows, 16 * FEWEST_BLOCK_ROWS) * bytes_per_row, min(limits)
+    needed, limit = fixed + min(n_rows, 16 * MIN_BLOCK_ROWS) * bytes_per_row, min(limits)
     if needed > limit:
         cause = "memory_limit allows" if limit == request.memory_limit else "it has free only"
         raise MemoryError(

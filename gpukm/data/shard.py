@@ -14,17 +14,17 @@ import numpy as np
 
 from gpukm.backend.limbs import Grid, check_cost
 from gpukm.backend.sparse.array import SparseBackend
-from gpukm.backend.types import Array, Block, Extent, RowState, Targets
-from gpukm.data.feed import Feed
+from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, RowState
+from gpukm.data.block_reader import BlockReader
 from gpukm.data.source import Source, is_on_device
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Survey(NamedTuple):
-    values: Extent
-    weights: Extent | None
+class DataStats(NamedTuple):
+    values: MagnitudeRange
+    weights: MagnitudeRange | None
     n_weighted_rows: int  # rows whose weight is above zero
     total_weight: int  # exact; see `limbs.total`
 
@@ -59,13 +59,13 @@ def _operation(
 
 
 class Shard:
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: BlockReader) -> None:
         self.feed, self.backend, self.n_rows = feed, feed.backend, feed.n_rows
         self.forget()
 
     def forget(self) -> None:
         self._state: RowState | None = None
-        self._targets: Targets | None = None
+        self._targets: PreparedCenters | None = None
         self._sums: Array | None = None
 
     def answer_on_host(self, method: str, *args: object) -> object:
@@ -110,10 +110,10 @@ class Shard:
     # Results of size O(k d)
 
     @_operation
-    def survey(self) -> Survey:
+    def survey(self) -> DataStats:
         """Check every value, and measure what the exact sums must hold."""
         backend = self.backend
-        values, weights = Extent(), None
+        values, weights = MagnitudeRange(), None
         n_weighted_rows = total_weight = 0
         for _, source, block in self.feed:
             values = values.join(self.feed.checked_extent(source, block))
@@ -121,10 +121,10 @@ class Shard:
                 n_weighted_rows += block.n_rows
                 total_weight += block.n_rows << 1074
             else:
-                weights = backend.extent(Block(block.weights[:, None])).join(weights or Extent())
+                weights = backend.extent(Block(block.weights[:, None])).join(weights or MagnitudeRange())
                 n_weighted_rows += int((block.weights > 0).sum())
                 total_weight += backend.total(block.weights)
-        return Survey(values, weights, n_weighted_rows, total_weight)
+        return DataStats(values, weights, n_weighted_rows, total_weight)
 
     @_operation
     def sums(self, centers: Array, grid: Grid) -> Array:

@@ -19,7 +19,7 @@ from gpukm.plot.view import View
 
 Columns = Sequence[str | int] | None
 Names = Sequence[str] | None
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 
 def clusters(
@@ -71,7 +71,7 @@ def steps(
     """
     view, history, colors = _prepare_steps(X, history, columns, names)
     if ax is None:
-        count = min(len(history), MOST_PANELS)
+        count = min(len(history), MAX_PANELS)
         across = count if count <= 4 else 3 if count in (5, 6, 9) else 4
         down = math.ceil(count / across)
         size = (3.2 * across, 3.1 * down)

@@ -13,9 +13,9 @@ from gpukm.plot.view import View
 
 # Ten strong colours, then their pale forms.
 PALETTE = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
-MOST_MARKERS = 20_000
-MOST_RINGED_CENTERS = 30
-MOST_NUMBERED_CENTERS = 120
+MAX_MARKERS = 20_000
+MAX_RINGED_CENTERS = 30
+MAX_NUMBERED_CENTERS = 120
 BINS = 400
 BLOCK_ROWS = 2**16
 
@@ -39,7 +39,7 @@ def choose_colors(centers: np.ndarray) -> np.ndarray:
 def draw_points(ax: Axes, view: View, codes: np.ndarray, palette: np.ndarray = PALETTE) -> None:
     """Draw every row in the colour `palette[code]`."""
     n = len(codes)
-    if n <= MOST_MARKERS:
+    if n <= MAX_MARKERS:
         size = np.clip(15_000 / n, 4, 40)
         ax.scatter(
             view.points[0], view.points[1], c=palette[codes], s=size, linewidths=0, rasterized=n > 2000
@@ -77,14 +77,14 @@ def _draw_density(ax: Axes, view: View, codes: np.ndarray, palette: np.ndarray) 
 def draw_centers(ax: Axes, centers: np.ndarray, colors: np.ndarray) -> None:
     """Draw numbered rings, or only the numbers when there are many, or only dots when there are very many."""
     k, (xs, ys) = centers.shape[1], centers
-    if k > MOST_NUMBERED_CENTERS:
+    if k > MAX_NUMBERED_CENTERS:
         ax.scatter(xs, ys, c="black", s=np.clip(1500 / k, 1, 6), linewidths=0, zorder=3)
         return
-    if k <= MOST_RINGED_CENTERS:
+    if k <= MAX_RINGED_CENTERS:
         rims = PALETTE[colors] * [0.7, 0.7, 0.7, 1]
         ax.scatter(xs, ys, color=(1, 1, 1, 0.75), edgecolors=rims, s=150, linewidths=1.5, zorder=3)
     halo = [withStroke(linewidth=1.5, foreground="white")]
-    style: dict[str, Any] = {"size": 8} if k <= MOST_RINGED_CENTERS else {"size": 6, "path_effects": halo}
+    style: dict[str, Any] = {"size": 8} if k <= MAX_RINGED_CENTERS else {"size": 6, "path_effects": halo}
     for number in np.flatnonzero(np.isfinite(xs)):
         place = xs[number], ys[number]
         ax.text(*place, str(number), ha="center", va="center_baseline", color="black", clip_on=True, **style)

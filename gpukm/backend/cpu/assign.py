@@ -18,11 +18,11 @@ from gpukm.backend.cpu.tile import (
     INFINITY,
     PRODUCTS,
     TINY_DISTANCE,
-    ceiling,
     count_steps,
-    floor,
+    lower_bound,
     score,
     score_along,
+    upper_bound,
 )
 from gpukm.backend.cpu.vector import (
     bits,
@@ -41,7 +41,7 @@ from gpukm.backend.cpu.workspace import GROUP, LOWER, SKIPPED, SQUARED, UPPER, W
 from gpukm.backend.screen import LONGEST
 
 # With fewer centres than this, rounding the rows to bytes costs more than it saves.
-FEWEST_BYTE_CENTERS = 16
+MIN_BYTE_CENTERS = 16
 # After a screen leaves too much to settle, this many tiles start with the next one.
 PATIENCE = 16
 # Turning rows into lanes does not pay for fewer centres than one for this many columns.
@@ -171,12 +171,10 @@ def assign(
         n_scored += n_chosen * n_live
 
         screen = held_screen if first < held_until else cheapest
-        if screen == BYTES and n_chosen < FEWEST_BYTE_CENTERS * count:
+        if screen == BYTES and n_chosen < MIN_BYTE_CENTERS * count:
             screen = PRODUCTS
-        goes_along = (
-            n_chosen < FEWEST_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= n_features
-        )
-        screen, error = (DIFFERENCES, panel.short_slack) if goes_along else (screen, panel.slack)
+        goes_along = n_chosen < MIN_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= n_features
+        screen, error = (DIFFERENCES, panel.along_error) if goes_along else (screen, panel.relative_error)
         while True:
             if goes_along:
                 best, leader, second = score_along(rows, n_chosen, n_lines, panel, work)
@@ -188,7 +186,7 @@ def assign(
                 _rank_leaders(count, n_chosen, work)
             threshold = splat(-INFINITY, TILE)
             for rank in range(count):
-                distance, own_threshold = ceiling(screen, rank, error, panel, work)
+                distance, own_threshold = upper_bound(screen, rank, error, panel, work)
                 threshold = maximum(threshold, own_threshold)
                 store(work.lanes, UPPER, distance)
             unsure = live & ~bits(second > threshold) if count == 1 else live
@@ -209,7 +207,7 @@ def assign(
             held_screen, held_until = screen, first + PATIENCE * TILE
 
         all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
-        clearance = floor(screen, maximum(second, threshold), error, work)
+        clearance = lower_bound(screen, maximum(second, threshold), error, work)
         store(
             work.lanes,
             LOWER,

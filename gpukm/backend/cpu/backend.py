@@ -10,36 +10,36 @@ import numpy as np
 from gpukm.backend.array import ArrayBackend
 from gpukm.backend.cpu import exact, panel, threads
 from gpukm.backend.cpu.assign import assign
-from gpukm.backend.cpu.mover import Mover
 from gpukm.backend.cpu.panel import Panel
 from gpukm.backend.cpu.rows import rows_of
+from gpukm.backend.cpu.sum_updater import SumUpdater
 from gpukm.backend.cpu.transform import ROWS_AT_ONCE, by_column, transform
-from gpukm.backend.cpu.workspace import MOST_TASK_ROWS, workspace_bytes, workspace_for
+from gpukm.backend.cpu.workspace import MAX_TASK_ROWS, workspace_bytes, workspace_for
 from gpukm.backend.exact import LANES, LARGEST_VALUE, SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
 from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import spans
-from gpukm.backend.screen import LONGEST, Trial, frame_for
-from gpukm.backend.types import Array, Block, Extent, Move, RowState, Targets
+from gpukm.backend.screen import LONGEST, Backoff, frame_for
+from gpukm.backend.types import Array, Block, MagnitudeRange, Move, PreparedCenters, RowState
 
 NO_BOUNDS = np.empty(0, np.float32)
 NO_PICKS = np.empty(0, np.int64)
 
 # Float32 rounding over more columns than this leaves a screen nothing to rule out.
-MOST_SCREENED_FEATURES = 1 << 19
+MAX_SCREENED_FEATURES = 1 << 19
 SCREEN_CYCLES = 60_000  # what it costs to set a screen up
-MOST_KEPT_CENTER_VALUES = 1 << 21
-MOST_DIRECT_FEATURES = 256
-FEWEST_CENTERS_TO_SKIP = 48
-FEWEST_ROWS_PER_CENTER = 4
+MAX_KEPT_CENTER_VALUES = 1 << 21
+MAX_DIRECT_FEATURES = 256
+MIN_CENTERS_TO_SKIP = 48
+MIN_ROWS_PER_CENTER = 4
 # Threads get their own copy of sums up to this size. Larger sums are shared out by cluster.
-MOST_PRIVATE_SUMS_BYTES = 1 << 21
+MAX_PRIVATE_SUMS_BYTES = 1 << 21
 
 
-class Screened(Targets):
+class Screened(PreparedCenters):
     """Centres, with the forms that kernels read. Each is made when first needed: tiny blocks need none."""
 
-    def __init__(self, centers: Array, previous: Targets | None) -> None:
+    def __init__(self, centers: Array, previous: PreparedCenters | None) -> None:
         super().__init__(centers)
         # Settling waits on the cache, so half the bytes are worth the check.
         narrows = centers.shape[1] >= 2 * LANES and panel.holds_float32(centers.reshape(-1))
@@ -47,7 +47,7 @@ class Screened(Targets):
         self.rows = rows_of(self._exact)
         self._panel: Panel | None = None
         self._inherited: tuple[Panel, Array] | None = None
-        self.center_skipping = Trial()
+        self.center_skipping = Backoff()
         if isinstance(previous, Screened) and previous._panel is not None:
             self._inherited = previous._panel, previous.centers
             self.center_skipping = previous.center_skipping.next()
@@ -75,36 +75,42 @@ class Screened(Targets):
 
 
 class NumbaBackend(ArrayBackend):
-    _last_fitted: tuple[np.ndarray, Targets] | None = None
+    _last_fitted: tuple[np.ndarray, PreparedCenters] | None = None
 
     def to_device(self, array: Array) -> Array:
         flags = array.flags  # one array type keeps each kernel to one compilation
         return array if flags.carray else np.array(array, order="C")
 
     def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
-        sums_bytes = min(64 * n_clusters * (n_features + LANES), MOST_PRIVATE_SUMS_BYTES)
+        sums_bytes = min(64 * n_clusters * (n_features + LANES), MAX_PRIVATE_SUMS_BYTES)
         per_thread = workspace_bytes(n_clusters, n_features) + sums_bytes
         return super().workspace_bytes(n_clusters, n_features) + threads.allowed_cores() * per_thread
 
-    def extent(self, block: Block) -> Extent:
+    def extent(self, block: Block) -> MagnitudeRange:
         rows = rows_of(block)
         tasks = threads.split(rows.n_rows, 3 + rows.n_features / 2)
         largest, smallest = zip(
             *threads.run(lambda t: exact.extent(rows, t.start, t.stop), tasks), strict=True
         )
-        return Extent(np.nan if any(size != size for size in largest) else max(largest), min(smallest))
+        return MagnitudeRange(
+            np.nan if any(size != size for size in largest) else max(largest), min(smallest)
+        )
 
-    def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
-        return Screened(centers, previous) if centers.shape[1] <= MOST_SCREENED_FEATURES else Targets(centers)
+    def aim(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
+        return (
+            Screened(centers, previous)
+            if centers.shape[1] <= MAX_SCREENED_FEATURES
+            else PreparedCenters(centers)
+        )
 
-    def aim_fitted(self, centers: np.ndarray) -> Targets:
+    def aim_fitted(self, centers: np.ndarray) -> PreparedCenters:
         """A model is often asked about a few rows at a time, so the last one's screens are kept."""
         last = self._last_fitted
         if last and last[0].shape == centers.shape and (last[0] == centers).all():
             return last[1]
         centers = centers.copy()
         targets = super().aim_fitted(centers)
-        self._last_fitted = (centers, targets) if centers.size <= MOST_KEPT_CENTER_VALUES else None
+        self._last_fitted = (centers, targets) if centers.size <= MAX_KEPT_CENTER_VALUES else None
         return targets
 
     def _assign(
@@ -129,14 +135,14 @@ class NumbaBackend(ArrayBackend):
         skips_centers = (
             has_bounds
             and trial.is_on
-            and n_clusters >= FEWEST_CENTERS_TO_SKIP
-            and min(rows.n_rows, MOST_TASK_ROWS) >= FEWEST_ROWS_PER_CENTER * n_clusters
+            and n_clusters >= MIN_CENTERS_TO_SKIP
+            and min(rows.n_rows, MAX_TASK_ROWS) >= MIN_ROWS_PER_CENTER * n_clusters
         )
         if skips_centers:
             screens = targets.panel_with_columns
         cycles = 10 + n_features + n_clusters * (0.1 + n_features / 100)
         # Rows share their rivals best in long tasks.
-        tasks = threads.split(rows.n_rows, cycles, 1 if skips_centers else 8, MOST_TASK_ROWS)
+        tasks = threads.split(rows.n_rows, cycles, 1 if skips_centers else 8, MAX_TASK_ROWS)
 
         def run(task: slice) -> tuple[int, int, bool]:
             work = workspace_for(task.stop - task.start, n_clusters, n_features, count)
@@ -154,12 +160,12 @@ class NumbaBackend(ArrayBackend):
             trial.record(sum(n_scored) + overhead * sum(n_active), 0.8 * n_clusters * sum(n_active))
         return all(are_in_range) and LONGEST / screens.scale < LARGEST_VALUE
 
-    def assign(self, block: Block, targets: Targets, state: RowState) -> None:
+    def assign(self, block: Block, targets: PreparedCenters, state: RowState) -> None:
         if not isinstance(targets, Screened):
             return super().assign(block, targets, state)
         self._assign(block, targets, state.labels, state, 1)
 
-    def predict(self, block: Block, targets: Targets, validate: Callable[[], object]) -> Array:
+    def predict(self, block: Block, targets: PreparedCenters, validate: Callable[[], object]) -> Array:
         if not isinstance(targets, Screened):
             return super().predict(block, targets, validate)
         labels = np.empty(block.n_rows, np.int32)
@@ -167,16 +173,16 @@ class NumbaBackend(ArrayBackend):
             validate()
         return labels
 
-    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
         if not isinstance(targets, Screened):
             return super().nearest(block, targets, count)
         labels = np.empty((block.n_rows, count), np.int32)
         self._assign(block, targets, labels.reshape(-1), None, count)
         return labels
 
-    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
+    def transform(self, block: Block, targets: PreparedCenters, dtype: np.dtype) -> Array:
         n_clusters, n_features = targets.centers.shape
-        is_narrow = n_features <= MOST_DIRECT_FEATURES or block.n_rows <= 2
+        is_narrow = n_features <= MAX_DIRECT_FEATURES or block.n_rows <= 2
         if not (isinstance(targets, Screened) and is_narrow and block.scales is None):
             return super().transform(block, targets, dtype)
         rows, result, columns = rows_of(block), np.empty((block.n_rows, n_clusters), dtype), targets.by_column
@@ -213,29 +219,29 @@ class NumbaBackend(ArrayBackend):
         return sum(threads.run(add, threads.split(len(words), 4, 1)))
 
     def accumulate(self, block: Block, state: RowState, grid: Grid, sums: Array) -> None:
-        mover, (n_clusters, n_limbs, width) = Mover(block, state, grid, sums), sums.shape
+        updater, (n_clusters, n_limbs, width) = SumUpdater(block, state, grid, sums), sums.shape
         # A few rows show whether many have changed.
         step = block.n_rows // 256 + 1
         share = 1.0 if step < 8 else np.count_nonzero(state.labels[::step] != state.counted[::step]) / 256
         cycles = 0.5 + (share + 0.002) * (40 + n_limbs * width)
         tasks = threads.split(block.n_rows, cycles, 1)
-        if len(tasks) == 1 or sums.nbytes <= MOST_PRIVATE_SUMS_BYTES:
-            threads.run(mover.move, tasks)
-            return mover.merge()
+        if len(tasks) == 1 or sums.nbytes <= MAX_PRIVATE_SUMS_BYTES:
+            threads.run(updater.move, tasks)
+            return updater.merge()
         clusters = list(spans(n_clusters, -(-n_clusters // threads.allowed_cores())))
         for span in spans(block.n_rows, int(threads.LARGEST_TASK / cycles)):
-            threads.run(partial(mover.move_within, sums, span), clusters)
+            threads.run(partial(updater.move_within, sums, span), clusters)
         state.counted[:] = state.labels
 
     def assign_and_accumulate(
-        self, block: Block, targets: Targets, state: RowState, grid: Grid, sums: Array
+        self, block: Block, targets: PreparedCenters, state: RowState, grid: Grid, sums: Array
     ) -> None:
         """Each thread sums the rows it has just labelled, while they are still in its cache."""
-        if not isinstance(targets, Screened) or sums.nbytes > MOST_PRIVATE_SUMS_BYTES:
+        if not isinstance(targets, Screened) or sums.nbytes > MAX_PRIVATE_SUMS_BYTES:
             return super().assign_and_accumulate(block, targets, state, grid, sums)
-        mover = Mover(block, state, grid, sums)
-        self._assign(block, targets, state.labels, state, 1, mover.move)
-        mover.merge()
+        updater = SumUpdater(block, state, grid, sums)
+        self._assign(block, targets, state.labels, state, 1, updater.move)
+        updater.merge()
 
     def means(self, sums: Array, grid: Grid) -> tuple[Array, Array]:
         n_clusters, n_limbs, width = sums.shape

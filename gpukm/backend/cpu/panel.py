@@ -11,7 +11,7 @@ import numpy as np
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, REGISTER_BITS, compiled
 from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
 from gpukm.backend.pairwise import spans
-from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, slack
+from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, relative_error
 
 # Rows that are scored together, one in each lane.
 TILE = 64 if REGISTER_BITS == 512 else 16
@@ -25,8 +25,8 @@ OFFSET, LENGTH, STEP, RESIDUAL = range(4)
 N_FACTS = 4
 
 LARGEST_CODE = 127 if HAS_VNNI else 64  # two products with an unsigned byte must then fit in 16 bits
-FEWEST_BYTE_FEATURES = 20
-MOST_BYTE_FEATURES = 1 << 15  # more could overflow an int32 dot product
+MIN_BYTE_FEATURES = 20
+MAX_BYTE_FEATURES = 1 << 15  # more could overflow an int32 dot product
 
 
 class Panel(NamedTuple):
@@ -35,8 +35,8 @@ class Panel(NamedTuple):
     origin: np.ndarray  # float64, padded with zeros
     scale: float
     origin32: np.ndarray  # the same in float32, or empty unless that holds the origin and scale exactly
-    slack: float
-    short_slack: float  # for sums that are shared among 16 lanes, and so round less often
+    relative_error: float
+    along_error: float  # for sums that are shared among 16 lanes, and so round less often
     coordinates: np.ndarray  # (k + 1, d) float32
     columns: np.ndarray  # (d, k padded to whole tiles) float32, or empty if no centres are skipped
     codes: np.ndarray  # (k + 1, d / 4) int32 of four int8 each, or empty if there is no int8 screen
@@ -60,13 +60,13 @@ def new_panel(n_clusters: int, frame: Frame) -> Panel:
     fits_float32 = 2.0**-100 < frame.scale < 2.0**100 and holds_float32(origin)
     origin32 = aligned_zeros(len(origin) * fits_float32, np.float32)
     origin32[:] = origin[: len(origin32)]
-    has_codes = BYTE_DOT_BITS and FEWEST_BYTE_FEATURES <= n_features <= MOST_BYTE_FEATURES
+    has_codes = BYTE_DOT_BITS and MIN_BYTE_FEATURES <= n_features <= MAX_BYTE_FEATURES
     return Panel(
         origin,
         frame.scale,
         origin32,
-        slack(n_features, FLOAT32_UNIT),
-        slack(n_features // 16 + 5, FLOAT32_UNIT),
+        relative_error(n_features, FLOAT32_UNIT),
+        relative_error(n_features // 16 + 5, FLOAT32_UNIT),
         aligned_zeros((n_clusters + 1, n_features), np.float32),
         np.empty((0, 0), np.float32),
         np.zeros((n_clusters + 1, -(-n_features // 4) if has_codes else 0), np.int32),
@@ -140,4 +140,4 @@ def fill_drifts(drifts: np.ndarray, centers: np.ndarray, previous: np.ndarray, s
 def fill(panel: Panel, centers: np.ndarray) -> None:
     _fill_coordinates(panel, centers)
     codes = panel.codes.view(np.int8)
-    _fill_facts(panel.coordinates, codes, panel.biases, panel.facts, panel.slack)
+    _fill_facts(panel.coordinates, codes, panel.biases, panel.facts, panel.relative_error)

@@ -23,7 +23,7 @@ from gpukm.backend.cpu.vector import (
     store_first,
     where,
 )
-from gpukm.backend.cpu.workspace import MOST_RADIUS_BANDS, SKIPPED, Workspace
+from gpukm.backend.cpu.workspace import MAX_RADIUS_BANDS, SKIPPED, Workspace
 from gpukm.backend.screen import LONGEST, loosen
 
 inlined(loosen)
@@ -90,7 +90,7 @@ def group_rows(
 ) -> None:
     """Sort the active rows by label and then by radius, so that a tile's rows share their rivals."""
     n_bands = 1
-    while n_bands < MOST_RADIUS_BANDS and 2 * n_bands * n_clusters * MOST_RADIUS_BANDS <= n_active:
+    while n_bands < MAX_RADIUS_BANDS and 2 * n_bands * n_clusters * MAX_RADIUS_BANDS <= n_active:
         n_bands *= 2
     starts, n_keys = work.group_starts, n_bands * n_clusters
     for key in range(n_keys):
@@ -133,7 +133,7 @@ def choose_centers(
             row += 1
         length = peek(panel.facts, label * N_FACTS + LENGTH)
         misplaced = placement_error(np.float64(length))
-        reach = (REACH * radius + misplaced) / (1 - panel.slack)
+        reach = (REACH * radius + misplaced) / (1 - panel.relative_error)
         # Stand-ins are no guide to where a centre is.
         limit = np.float32(reach * reach) if max(length, reach) ** 2 <= LONGEST else INFINITY
         nearest_skipped = splat(INFINITY, TILE)
@@ -149,7 +149,7 @@ def choose_centers(
             nearest_skipped = minimum(where(is_near, INFINITY, gaps), nearest_skipped)
             store(work.marks, center // TILE, peek(work.marks, center // TILE) | bits(is_near))
         pivot = label
-        gap = np.float32(np.sqrt(least_lane(nearest_skipped)) * (1 - panel.slack) - misplaced)
+        gap = np.float32(np.sqrt(least_lane(nearest_skipped)) * (1 - panel.relative_error) - misplaced)
         for member in range(run_start, row):
             clearance = (gap - peek(work.lanes, SKIPPED + member)) * np.float32(1 - 2.0**-22)
             store(work.lanes, SKIPPED + member, clearance if gap < INFINITY else INFINITY)

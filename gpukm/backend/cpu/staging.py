@@ -186,7 +186,7 @@ def stage_bytes(rows: Rows, n_lines: int, panel: Panel, work: Workspace) -> None
                 transpose(work.row_codes, word, n_words, work.codes, word * TILE + row - 15, TILE, 16)
     # x·c differs from the byte product by at most |x - x̂| |c| + |x̂| |c - ĉ|. Scores hold twice that.
     step = load(lanes, STEPS, TILE) / 127
-    moved, twice = sqrt(load(lanes, RESIDUALS, TILE)) * step, -2 * (1 + panel.slack)
+    moved, twice = sqrt(load(lanes, RESIDUALS, TILE)) * step, -2 * (1 + panel.relative_error)
     store(lanes, STEPS, step * -2)
     store(lanes, RESIDUALS, moved * twice)
     store(lanes, MARGINS, (sqrt(load(lanes, SQUARED, TILE)) + moved) * twice)

@@ -186,7 +186,7 @@ def placement_error(length: Any) -> Any:
 
 
 @inlined
-def floor(screen: int, scores: Any, error: float, work: Workspace) -> Any:
+def lower_bound(screen: int, scores: Any, error: float, work: Workspace) -> Any:
     """A distance that centres with at least these scores cannot be within."""
     squared = load(work.lanes, SQUARED, TILE)
     scores = minimum(scores, LONGEST)  # scores beyond it may be a stand-in's
@@ -198,7 +198,7 @@ def floor(screen: int, scores: Any, error: float, work: Workspace) -> Any:
 
 
 @inlined
-def ceiling(screen: int, rank: int, error: float, panel: Panel, work: Workspace) -> tuple[Any, Any]:
+def upper_bound(screen: int, rank: int, error: float, panel: Panel, work: Workspace) -> tuple[Any, Any]:
     """For each row's leader of this rank: a distance it is within, and a score above which none can tie."""
     squared = load(work.lanes, SQUARED, TILE)
     scores = load(work.leading_scores, rank * TILE, TILE)

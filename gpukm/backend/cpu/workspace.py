@@ -11,9 +11,9 @@ from gpukm.backend.cpu.panel import TILE
 from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
 
 GROUP = 4  # centres that are scored together
-MOST_TASK_ROWS = 1 << 17
-MOST_RADIUS_BANDS = 16
-MOST_KEPT_BYTES = 1 << 25
+MAX_TASK_ROWS = 1 << 17
+MAX_RADIUS_BANDS = 16
+MAX_KEPT_BYTES = 1 << 25
 
 # Rows of `Workspace.lanes`, which holds one float32 for each row of the tile.
 SQUARED, STEPS, RESIDUALS, MARGINS, UPPER, LOWER, SKIPPED = range(0, 7 * TILE, TILE)
@@ -47,7 +47,7 @@ def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Worksp
     centers, columns = n_clusters + TILE, n_features + 4 * WIDEST_READ
     sizes = [
         *[(n_rows + 2 * TILE, np.int32)] * 3,
-        (max(centers, n_rows // MOST_RADIUS_BANDS + 1), np.int32),
+        (max(centers, n_rows // MAX_RADIUS_BANDS + 1), np.int32),
         (TILE, np.int64),
         (TILE, np.float64),
         (TILE * (columns // 8 + 1), np.int64),
@@ -70,7 +70,7 @@ def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Worksp
 
 
 def workspace_bytes(n_clusters: int, n_features: int) -> int:
-    return sum(size * dtype().itemsize for size, dtype in _layout(MOST_TASK_ROWS, n_clusters, n_features, 1))
+    return sum(size * dtype().itemsize for size, dtype in _layout(MAX_TASK_ROWS, n_clusters, n_features, 1))
 
 
 class _Kept(threading.local):
@@ -87,6 +87,6 @@ def workspace_for(n_rows: int, n_clusters: int, n_features: int, count: int) -> 
     if capacity == _kept.capacity:
         return _kept.workspace
     workspace = Workspace(*(aligned_zeros(*entry) for entry in _layout(*capacity)))
-    if sum(array.nbytes for array in workspace) <= MOST_KEPT_BYTES:
+    if sum(array.nbytes for array in workspace) <= MAX_KEPT_BYTES:
         _kept.workspace, _kept.capacity = workspace, capacity  # type: ignore[assignment]
     return workspace

@@ -12,7 +12,7 @@ from gpukm.backend.array import ArrayBackend
 from gpukm.backend.cuda.upload import SLOTS, Uploader
 from gpukm.backend.types import Array
 
-MOST_BATCH_ELEMENTS = 1 << 23
+MAX_BATCH_ELEMENTS = 1 << 23
 # Leaves room for fragmentation, cuBLAS and compiled kernels.
 USABLE_SHARE = 0.9
 
@@ -30,7 +30,7 @@ class CupyBackend(ArrayBackend):
         )
         with self.activate():
             # Batches this large hide the cost of a launch, and take at most 4% of the card.
-            self.batch_elements = min(cupy.cuda.Device().mem_info[1] >> 11, MOST_BATCH_ELEMENTS)
+            self.batch_elements = min(cupy.cuda.Device().mem_info[1] >> 11, MAX_BATCH_ELEMENTS)
             self._uploader = Uploader(cupy, 4 * self.batch_elements)
 
     def activate(self) -> AbstractContextManager[object]:

@@ -15,7 +15,7 @@ from gpukm.backend.types import SIGNIFICAND_BITS, Block
 # More than one tile of each, unless the rows are very wide.
 N_ROWS = 300
 N_CENTERS = 140
-MOST_VALUES = 1 << 18
+MAX_VALUES = 1 << 18
 # Rows that equal this many centres get past every screen.
 N_TWINS = 12
 
@@ -23,7 +23,7 @@ N_TWINS = 12
 def _sample(like: Block) -> tuple[Block, np.ndarray]:
     """A host block of the same kind, and centres with exact and near ties."""
     rng, dtype, n_features = np.random.default_rng(0), like.values.dtype, like.values.shape[1]
-    n_rows = max(min(N_ROWS, MOST_VALUES // n_features), 3 * N_TWINS)
+    n_rows = max(min(N_ROWS, MAX_VALUES // n_features), 3 * N_TWINS)
     values = rng.uniform(1 if dtype.kind == "u" else -100, 100, (n_rows, n_features)).astype(dtype)
     weights = None if like.weights is None else rng.exponential(size=n_rows)
     block = Block(values, weights, None if like.scales is None else ArrayBackend().unit_scales(values))

@@ -87,7 +87,7 @@ def aim(
     halves: Value,  # (padded k, padded D) times -2, or None
     terms: Value,  # (4, padded k), zeros
     k: Value,
-    slack: Value,
+    relative_error: Value,
     truncation: Value,
     D: tl.constexpr,
     PADDED_D: tl.constexpr,
@@ -115,10 +115,12 @@ def aim(
         shift -= read((previous, None), rows[:, None], columns, columns < D, D, tl.float64)
         shifts += tl.sum(shift * shift, 1)
     length, lost = tl.sqrt(squares), tl.sqrt(losses)
-    radius = (length * HALF_SHARE + lost + truncation * (length + lost)) * (8 * slack + 2 + 8 * HALF_SHARE)
+    radius = (length * HALF_SHARE + lost + truncation * (length + lost)) * (
+        8 * relative_error + 2 + 8 * HALF_SHARE
+    )
     drift = _exact_bounds(shifts, scale)[0]
     lengths, radii, drifts, largest_drift = _term_rows(terms, k)
-    tl.store(lengths + indices, tl.where(is_real, squares * (1 - slack), FAR * FAR))
+    tl.store(lengths + indices, tl.where(is_real, squares * (1 - relative_error), FAR * FAR))
     tl.store(radii + indices, radius)
     tl.store(drifts + indices, drift)
     tl.atomic_max(largest_drift, tl.max(drift), sem="relaxed")
@@ -141,7 +143,7 @@ def _record(state: Value, rows: Value, mask: Value, label: Value, upper: Value, 
 
 
 @jit
-def sift(
+def filter_by_bounds(
     labels: Value,
     uppers: Value,
     lowers: Value,
@@ -221,7 +223,7 @@ def _scan_products(
     terms: Value,
     slab: Value,
     k: Value,
-    slack: Value,
+    relative_error: Value,
     D: tl.constexpr,
     PADDED_D: tl.constexpr,
     RANKS: tl.constexpr,
@@ -249,7 +251,7 @@ def _scan_products(
             squares, losses = squares + square, losses + loss
         tl.debug_barrier()
     reach = tl.maximum(tl.sqrt(squares), tl.sqrt(losses) * (1 / HALF_SHARE))
-    own_terms = squares * (1 - slack)
+    own_terms = squares * (1 - relative_error)
     lengths, radii, _, _ = _term_rows(terms, k)
     shortlist = _empty_shortlist(ROWS, RANKS)
     for first in range(0, k, CENTERS):
@@ -266,7 +268,7 @@ def _scan_products(
         scores = scores + tl.load(lengths + indices)[None, :] + own_terms[:, None]
         shortlist = _shortlisted(shortlist, scores, first, 1)
     best = shortlist[0].to(tl.int32)
-    error = 2 * reach * tl.load(radii + best) + 3 * slack * (squares + tl.load(lengths + best))
+    error = 2 * reach * tl.load(radii + best) + 3 * relative_error * (squares + tl.load(lengths + best))
     return shortlist, squares, error
 
 
@@ -315,9 +317,9 @@ def _scan_differences(
 
 
 @jit
-def _floor(entry: Value, slack: Value, blur: Value) -> Value:
+def _lower_bound(entry: Value, relative_error: Value, absolute_error: Value) -> Value:
     """At most the distance to an entry's centre, and to every centre that ranks after it."""
-    return tl.sqrt(_score(entry)) * (1 - slack) - blur
+    return tl.sqrt(_score(entry)) * (1 - relative_error) - absolute_error
 
 
 @jit
@@ -339,8 +341,8 @@ def _settle(
     k: Value,
     scale: Value,
     shortlist: Value,
-    slack: Value,
-    blur: Value,
+    relative_error: Value,
+    absolute_error: Value,
     D: tl.constexpr,
 ) -> Value:
     """The exact winner among all entries but the last, and its bounds against those entries."""
@@ -350,10 +352,13 @@ def _settle(
     upper = tl.full(rows.shape, INFINITY, tl.float32)
     lower = tl.full(rows.shape, INFINITY, tl.float32)
     for _ in range(len(shortlist) - 1):
-        index, floor = shortlist[0].to(tl.int32), _floor(shortlist[0], slack, blur)
+        index, lower_bound = (
+            shortlist[0].to(tl.int32),
+            _lower_bound(shortlist[0], relative_error, absolute_error),
+        )
         shortlist = shortlist[1:] + shortlist[:1]
-        may_win = (floor <= upper) & (index < k)
-        lower = tl.where(may_win, lower, tl.minimum(lower, floor))
+        may_win = (lower_bound <= upper) & (index < k)
+        lower = tl.where(may_win, lower, tl.minimum(lower, lower_bound))
         if tl.max(may_win.to(tl.int32)) > 0:
             squared = exact_distances(source, rows, centers, index, may_win, D)
             best, label, second = _ranked(best, label, second, squared, index)
@@ -379,7 +384,7 @@ def screen(
     table: Value,  # the halves or the singles of `aim`
     terms: Value,
     slab: Value,  # (programs * ROWS, PADDED_D) fp16 scratch, or None
-    slack: Value,
+    relative_error: Value,
     D: tl.constexpr,
     PADDED_D: tl.constexpr,
     RANKS: tl.constexpr,
@@ -397,25 +402,30 @@ def screen(
         rows = tl.load(queues + stage % 2 * n_rows + tl.minimum(places, n_queued - 1))
         if BY_PRODUCTS:
             shortlist, squares, error = _scan_products(
-                source, frame, rows, table, terms, slab, k, slack, D, PADDED_D, RANKS, CENTERS, DEPTH
+                source, frame, rows, table, terms, slab, k, relative_error, D, PADDED_D, RANKS, CENTERS, DEPTH
             )
         else:
             shortlist, squares = _scan_differences(source, frame, rows, table, k, D, PADDED_D, RANKS, DEPTH)
             error = tl.zeros((ROWS,), tl.float32)
-        length = tl.sqrt(squares) * (1 + slack)
-        blur = length * ROUNDING + TINY  # what rounding into the frame moved a distance by
-        floor = _floor(shortlist[RANKS - 1], slack, blur)
+        length = tl.sqrt(squares) * (1 + relative_error)
+        absolute_error = length * ROUNDING + TINY  # what rounding into the frame moved a distance by
+        lower_bound = _lower_bound(shortlist[RANKS - 1], relative_error, absolute_error)
         if RANKS == 2:
-            label, lower = shortlist[0].to(tl.int32), floor
+            label, lower = shortlist[0].to(tl.int32), lower_bound
             # The score gave its low bits to the index.
-            upper = tl.sqrt(_score(shortlist[0]) * (1 + CENTERS * 2.0**-23) + error) * (1 + slack) + blur
+            upper = (
+                tl.sqrt(_score(shortlist[0]) * (1 + CENTERS * 2.0**-23) + error) * (1 + relative_error)
+                + absolute_error
+            )
             # Within the box neither the row nor its centre was clamped.
-            is_sure = (upper < floor) & (length + upper < (HALF_LIMIT if BY_PRODUCTS else SINGLE_LIMIT))
+            is_sure = (upper < lower_bound) & (length + upper < (HALF_LIMIT if BY_PRODUCTS else SINGLE_LIMIT))
         else:
-            label, upper, lower = _settle(source, rows, centers, k, scale, shortlist, slack, blur, D)
-            is_sure = upper < floor
+            label, upper, lower = _settle(
+                source, rows, centers, k, scale, shortlist, relative_error, absolute_error, D
+            )
+            is_sure = upper < lower_bound
         live = places < n_queued
-        _record((labels, uppers, lowers), rows, live & is_sure, label, upper, tl.minimum(lower, floor))
+        _record((labels, uppers, lowers), rows, live & is_sure, label, upper, tl.minimum(lower, lower_bound))
         _enqueue(queues, counts, n_rows, stage + 1, rows, live & ~is_sure)
 
 

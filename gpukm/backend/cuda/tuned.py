@@ -20,8 +20,8 @@ from gpukm.backend.cuda.launch import KernelFault, Launcher
 from gpukm.backend.cuda.tiles import NARROW, PADDING, PANEL, Tile, cascade
 from gpukm.backend.exact import SMALLEST_TOLERANCE, TICKS_PER_TOLERANCE
 from gpukm.backend.limbs import Grid
-from gpukm.backend.screen import FLOAT32_UNIT, frame_for, sample_step, slack
-from gpukm.backend.types import Array, Block, Extent, Move, RowState, Targets
+from gpukm.backend.screen import FLOAT32_UNIT, frame_for, relative_error, sample_step
+from gpukm.backend.types import Array, Block, MagnitudeRange, Move, PreparedCenters, RowState
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -60,7 +60,7 @@ class Placed:
 
 
 @dataclass
-class Tables(Targets):
+class Tables(PreparedCenters):
     """Centres with the tables of `screen_kernels.aim`."""
 
     frame: Placed
@@ -131,7 +131,7 @@ class TritonBackend(CupyBackend):
     # Reading rows
 
     @_tuned
-    def extent(self, block: Block) -> Extent:
+    def extent(self, block: Block) -> MagnitudeRange:
         n_rows, n_features = block.values.shape
         width = min(_power_of_two(n_features), 128)
         rows, found = 1024 // width, self.xp.zeros(2, np.int64)
@@ -146,8 +146,8 @@ class TritonBackend(CupyBackend):
         )
         largest, smallest = self.to_host(found).tolist()
         if not largest:
-            return Extent()
-        return Extent(*np.array([largest, 2**63 - smallest]).view(np.float64).tolist())
+            return MagnitudeRange()
+        return MagnitudeRange(*np.array([largest, 2**63 - smallest]).view(np.float64).tolist())
 
     @_tuned
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
@@ -169,7 +169,7 @@ class TritonBackend(CupyBackend):
         return Placed(self.to_device(origin), self.to_device(single) if fits else None, scale)
 
     @_tuned
-    def aim(self, centers: Array, previous: Targets | None = None) -> Targets:
+    def aim(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
         xp, (k, n_features) = self.xp, centers.shape
         first = cascade(n_features, self.capability)[0]
         padded_k, padded_d = _padded(k, first.centers), _padded(n_features, first.depth)
@@ -186,7 +186,7 @@ class TritonBackend(CupyBackend):
             padded_k // PANEL,
             *(centers, (previous or tables).centers, tables.frame.origin, tables.frame.scale),
             *(tables.singles, tables.halves, tables.terms, k),
-            *(_slack(first, n_features), np.float32(padded_d * TRUNCATION_PER_FEATURE)),
+            *(_relative_error(first, n_features), np.float32(padded_d * TRUNCATION_PER_FEATURE)),
             D=n_features,
             PADDED_D=padded_d,
             DEPTH=_power_of_two(first.depth),
@@ -194,7 +194,7 @@ class TritonBackend(CupyBackend):
         return tables
 
     @_tuned
-    def assign(self, block: Block, targets: Targets, state: RowState) -> None:
+    def assign(self, block: Block, targets: PreparedCenters, state: RowState) -> None:
         assert isinstance(targets, Tables)
         xp, (n_rows, n_features) = self.xp, block.values.shape
         screens = cascade(n_features, self.capability, block.scales is not None)
@@ -203,7 +203,7 @@ class TritonBackend(CupyBackend):
         shared = state.labels, state.upper, state.lower, queues, counts, n_rows, len(targets.centers)
         size = 1024
         self.launch(
-            screen_kernels.sift,
+            screen_kernels.filter_by_bounds,
             _count(n_rows, size),
             *shared,
             targets.terms,
@@ -224,7 +224,7 @@ class TritonBackend(CupyBackend):
                 screen_kernels.screen,
                 programs,
                 *(*searched, stage, targets.frame.origin_for(block)),
-                *(table, targets.terms, slab, _slack(tile, n_features)),
+                *(table, targets.terms, slab, _relative_error(tile, n_features)),
                 warps=tile.warps,
                 stages=tile.stages,
                 D=n_features,
@@ -246,11 +246,11 @@ class TritonBackend(CupyBackend):
             CENTERS=128 // rows,
         )
 
-    def predict(self, block: Block, targets: Targets, validate: Callable[[], object]) -> Array:
+    def predict(self, block: Block, targets: PreparedCenters, validate: Callable[[], object]) -> Array:
         validate()
         return self.nearest(block, targets, 1)[:, 0]
 
-    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
         if count > 1 or self.fault:
             return super().nearest(block, targets, count)
         state = self.row_state(block.n_rows)
@@ -316,7 +316,7 @@ class TritonBackend(CupyBackend):
         return Move(moved, n_empty, ticks <= TICKS_PER_TOLERANCE), lengths if unit else None
 
 
-def _slack(tile: Tile, n_features: int) -> np.float32:
+def _relative_error(tile: Tile, n_features: int) -> np.float32:
     """The allowance for float32 rounding. Beside products, lengths are summed one depth at a time."""
     longest_sum = tile.depth + _count(n_features, tile.depth) if tile.by_products else n_features
-    return np.float32(slack(longest_sum, FLOAT32_UNIT))
+    return np.float32(relative_error(longest_sum, FLOAT32_UNIT))

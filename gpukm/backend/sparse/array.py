@@ -14,13 +14,13 @@ from gpukm.backend.exact import LANES, product_error
 from gpukm.backend.lazy import lazy_property
 from gpukm.backend.limbs import Grid
 from gpukm.backend.pairwise import CANCELLED_SHARE
-from gpukm.backend.screen import FLOAT64_UNIT, slack
+from gpukm.backend.screen import FLOAT64_UNIT, relative_error
 from gpukm.backend.sparse import csr
-from gpukm.backend.types import Array, Block, Extent, Move, RowState, Targets
+from gpukm.backend.types import Array, Block, MagnitudeRange, Move, PreparedCenters, RowState
 
 # A reported distance to a centre with more non-zeros than this is expanded: it is right to rounding, but
 # is not summed in the exact order, which would cost every row as much as the whole centre.
-MOST_EXACT_NONZEROS = 1024
+MAX_EXACT_NONZEROS = 1024
 # An expanded distance below this share of the centre's squared length is taken exactly after all.
 SPOILED_SHARE = 1e-10
 UNDERFLOW = 1e-300
@@ -108,10 +108,10 @@ class SparseBackend(ArrayBackend):
             values = csr.run_of(block.values, span.start, span.stop)
             yield span, self.points(Block(values, None, None if block.scales is None else block.scales[span]))
 
-    def extent(self, block: Block) -> Extent:
+    def extent(self, block: Block) -> MagnitudeRange:
         if not sparse.issparse(block.values):
             return self.dense.extent(block)
-        extent = Extent()
+        extent = MagnitudeRange()
         for _, rows in self._batches(block):
             if len(rows.data):
                 part = self.dense.extent(Block(rows.data[None]))
@@ -133,9 +133,9 @@ class SparseBackend(ArrayBackend):
             lengths = csr.row_sums(rows.data * rows.data, rows)[:, None] + center_lengths
             yield span, lengths - 2 * (narrowed @ panel), lengths
 
-    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
         labels = np.empty((block.n_rows, count), np.int32)
-        error = slack(block.values.shape[1], FLOAT64_UNIT)
+        error = relative_error(block.values.shape[1], FLOAT64_UNIT)
         for span, squared, lengths in self._screened(block, targets.centers):
             margins = error * lengths + UNDERFLOW
             lower, upper = squared - margins, squared + margins
@@ -150,7 +150,7 @@ class SparseBackend(ArrayBackend):
             labels[rows] = _least(exact, count)
         return labels
 
-    def transform(self, block: Block, targets: Targets, dtype: np.dtype) -> Array:
+    def transform(self, block: Block, targets: PreparedCenters, dtype: np.dtype) -> Array:
         centers = targets.centers
         result = np.empty((block.n_rows, len(centers)), dtype)
         for span, squared, lengths in self._screened(block, centers):
@@ -177,12 +177,12 @@ class SparseBackend(ArrayBackend):
         return result
 
     def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
-        """Exact for sparse centres, and otherwise expanded; see MOST_EXACT_NONZEROS."""
+        """Exact for sparse centres, and otherwise expanded; see MAX_EXACT_NONZEROS."""
         result, known = np.empty(len(labels)), self._known(centers)
         if not len(labels):
             return result
         rows = np.arange(len(labels)) if rows is None else rows
-        is_exact = np.diff(known.stored.indptr)[labels] <= MOST_EXACT_NONZEROS
+        is_exact = np.diff(known.stored.indptr)[labels] <= MAX_EXACT_NONZEROS
         expanded = np.flatnonzero(~is_exact)
         for span, points in self._pairs(block, rows[expanded], 0):
             pairs = expanded[span]
@@ -198,7 +198,7 @@ class SparseBackend(ArrayBackend):
 
     def settle_largest(self, block: Block, centers: Array, labels: Array, costs: Array, count: int) -> None:
         rank = max(len(costs) - count, 0)
-        cutoff = np.partition(costs, rank)[rank] * (1 - 1e-9 - slack(centers.shape[1], FLOAT64_UNIT))
+        cutoff = np.partition(costs, rank)[rank] * (1 - 1e-9 - relative_error(centers.shape[1], FLOAT64_UNIT))
         rows = np.flatnonzero((costs >= cutoff) & (costs > 0))
         costs[rows] = self.exact_distances(block, centers, labels[rows], rows)
 

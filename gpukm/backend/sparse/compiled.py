@@ -10,15 +10,15 @@ from gpukm.backend.cpu import compiled_backend, threads
 from gpukm.backend.cpu.rows import aligned_zeros
 from gpukm.backend.exact import LANES
 from gpukm.backend.limbs import Grid
-from gpukm.backend.screen import FLOAT64_UNIT, slack
+from gpukm.backend.screen import FLOAT64_UNIT, relative_error
 from gpukm.backend.sparse import kernels
-from gpukm.backend.sparse.array import MOST_EXACT_NONZEROS, SparseBackend
-from gpukm.backend.types import Array, Block, Move, Targets
+from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SparseBackend
+from gpukm.backend.types import Array, Block, Move, PreparedCenters
 
 NO_SCALES = np.empty(0)
 NO_PARTS = np.empty((0, 3))
 # Listing a centre's non-zeros pays if it has at most this share of the columns.
-MOST_LISTED_SHARE = 1 / 16
+MAX_LISTED_SHARE = 1 / 16
 
 
 def _rows_of(block: Block) -> kernels.Rows:
@@ -41,7 +41,7 @@ class CompiledCenters:
         lengths, counts, parts = np.empty(k), np.empty(k, np.int64), np.empty((k, 3))
         self.split_lengths = parts
         threads.run(lambda task: kernels.measure(dense, lengths, counts, parts, task.start, task.stop), tasks)
-        is_listed = counts <= max(MOST_EXACT_NONZEROS, MOST_LISTED_SHARE * n_features)
+        is_listed = counts <= max(MAX_EXACT_NONZEROS, MAX_LISTED_SHARE * n_features)
         indptr = np.concatenate([[0], (counts * is_listed).cumsum()])
         listed = np.empty(indptr[-1], np.int64), np.empty(indptr[-1])
         self.view = kernels.Centers(dense, lengths, counts, indptr, *listed, np.arange(n_features))
@@ -72,10 +72,10 @@ class CompiledSparseBackend(SparseBackend):
         known.is_in_panel |= is_needed
         return panel
 
-    def nearest(self, block: Block, targets: Targets, count: int) -> Array:
+    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
         known, rows = self._known(targets.centers), _rows_of(block)
         panel, labels = self._panel(known, block), np.empty((block.n_rows, count), np.int32)
-        error, room = slack(len(panel), FLOAT64_UNIT), LANES + panel.shape[1] + count
+        error, room = relative_error(len(panel), FLOAT64_UNIT), LANES + panel.shape[1] + count
 
         def run(task: slice) -> None:
             kernels.nearest(rows, known.view, panel, error, labels, np.empty(room), task.start, task.stop)

@@ -22,7 +22,7 @@ from gpukm.backend.cpu.vector import (
 )
 from gpukm.backend.exact import LANES, product_error
 from gpukm.backend.limbs import ROUNDER
-from gpukm.backend.sparse.array import MOST_EXACT_NONZEROS, SPOILED_SHARE, UNDERFLOW, split
+from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SPOILED_SHARE, UNDERFLOW, split
 
 inlined(split)
 inlined(product_error)
@@ -61,7 +61,7 @@ def measure(
             squared += run * run
             count += count_bits(bits(run != 0.0))
         lengths[center], counts[center] = add_lanes(squared), count
-        if count > MOST_EXACT_NONZEROS:
+        if count > MAX_EXACT_NONZEROS:
             rounder = math.ldexp(2.0, math.frexp(lengths[center])[1])
             highs, lows = splat(0.0, LANES), splat(0.0, LANES)
             for column in range(0, len(values), LANES):
@@ -145,7 +145,7 @@ def distances(
     """From row `picks[i]` to centre `labels[i]`. Without the `parts` of `measure`, all are exact."""
     for pair in range(len(labels)):
         row, center = picks[pair], labels[pair]
-        if len(parts) and centers.counts[center] > MOST_EXACT_NONZEROS:
+        if len(parts) and centers.counts[center] > MAX_EXACT_NONZEROS:
             scale, values, highs, lows, near = _scale(rows, row), centers.dense[center], 0.0, 0.0, 0.0
             for entry in range(rows.indptr[row], rows.indptr[row + 1]):
                 facing = peek(values, peek(rows.indices, entry))

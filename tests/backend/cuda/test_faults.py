@@ -1,0 +1,138 @@
+"""A GPU, package or kernel that does not work is named, and never changes a result."""
+
+import signal
+import sys
+import threading
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from gpukm import KMeans
+from gpukm.backend import cuda, devices, report
+from gpukm.backend.cuda import discovery
+from tests.support.cuda.code_paths import forget_devices, simulated
+from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
+
+
+@pytest.fixture
+def driver(monkeypatch, array_code):
+    """Sets the status with which the driver starts, and makes every job worth a GPU."""
+    monkeypatch.setattr(devices, "CUDA_START_SECONDS", 0)
+    monkeypatch.setattr(devices, "CUDA_PASS_SECONDS", 0)
+    forget_devices()
+    yield lambda status: monkeypatch.setattr(discovery, "_start_driver", lambda: status)
+    forget_devices()
+
+
+def fit_twice(X, device="cuda", **params):
+    """The warnings of two fits, which must both be right."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        models = [fit(X, X[:4], device, max_iter=2, **params) for _ in range(2)]
+    for model in models:
+        assert_matches_cpu(model, X)
+        assert model.device_ == ("cuda:0" if device == "cuda" else "cpu")
+    return [str(warning.message) for warning in caught]
+
+
+def test_without_a_gpu_auto_is_quiet_and_cuda_says_what_to_install(driver):
+    driver(discovery.NO_DEVICE)
+    assert fit_twice(blobs(50, 3), "auto") == []
+    with pytest.raises(RuntimeError, match=r'no NVIDIA driver.*pip install "\.\[cuda12\]"'):
+        KMeans(2, device="cuda").fit(blobs(50, 3))
+    assert report.describe()[-1].startswith("cuda: off, because no NVIDIA driver")
+
+
+@pytest.mark.parametrize(("status", "cause"), [(0, "CuPy does not start"), (803, "status 803")])
+def test_a_gpu_that_cannot_be_used_warns_once(driver, monkeypatch, status, cause):
+    driver(status)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    (warning,) = fit_twice(blobs(50, 3), "auto")
+    assert cause in warning
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals one thread")
+@pytest.mark.parametrize("load", [discovery.probe, discovery.triton_fault], ids=["cupy", "kernels"])
+def test_ctrl_c_lets_the_first_import_finish(driver, monkeypatch, load):
+    may_finish, has_finished = threading.Event(), threading.Event()
+
+    def slow_import(name):
+        may_finish.wait(0.1)  # until the caller waits
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_finish.wait(10)
+        has_finished.set()
+
+    driver(0)
+    monkeypatch.setattr(discovery, "import_module", slow_import)
+    with pytest.raises(KeyboardInterrupt):
+        load()
+    may_finish.set()
+    assert has_finished.wait(10)
+
+
+def test_auto_takes_the_gpu_only_for_large_jobs(cupy, monkeypatch):
+    monkeypatch.setattr(devices, "_seconds_without_cuda", 0.0)
+    assert devices.open_backend("auto", devices.Job(10_000, 8, 8, 30)).name == "cpu"
+    assert devices.open_backend("auto", devices.Job(10**7, 128, 1024, 30)).name == "cuda:0"
+
+
+def test_a_gpu_that_is_not_there(cupy):
+    with pytest.raises(RuntimeError, match="no cuda:2: CUDA sees 2"):
+        KMeans(2, device="cuda:2").fit(blobs(50, 3))
+
+
+def test_tf32_is_not_trusted(monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    with simulated(kernels=False):
+        assert not cuda.open_cuda(None).float32_is_exact
+
+
+def test_without_triton_the_array_code_runs(monkeypatch):
+    with simulated():
+        monkeypatch.setitem(sys.modules, "gpukm.backend.cuda.tuned", None)
+        (warning,) = fit_twice(blobs(50, 3))
+        assert "Triton does not load" in warning
+        assert "Triton does not load" in report.describe()[-1]
+
+
+@pytest.mark.parametrize("kernel", ["extent", "aim", "search", "accumulate", "move"])
+def test_a_kernel_that_does_not_build_warns_once(kernel):
+    with simulated():
+        launcher = cuda.open_cuda(None).launch
+        load = launcher.load
+        launcher.load = lambda variant: load(variant) if variant.kernel.__name__ != kernel else 1 / 0
+        (warning,) = fit_twice(blobs(50, 3))
+    assert f"{kernel} did not build" in warning
+    assert "ZeroDivisionError" in warning
+
+
+@pytest.mark.parametrize("kernel", ["extent", "total", "distances", "screen", "accumulate", "means", "move"])
+def test_a_kernel_that_is_wrong_is_caught_before_it_is_used(kernel, monkeypatch):
+    with simulated(self_check=True):
+        monkeypatch.setattr("gpukm.backend.cuda.check.MAX_VALUES", 0)
+        launcher = cuda.open_cuda(None).launch
+        load = launcher.load
+        launcher.load = lambda variant: (
+            load(variant) if variant.kernel.__name__ != kernel else lambda *_: None
+        )
+        (warning,) = fit_twice(blobs(50, 3))
+    assert "disagree with the array code on a sample of float32 rows of 3 columns" in warning
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n_features", "metric"),
+    [(np.uint8, 1, "euclidean"), (ml_dtypes.bfloat16, 12, "cosine"), (np.float64, 20, "euclidean")],
+)
+def test_sound_kernels_pass_their_check(dtype, n_features, metric):
+    with simulated(self_check=True):
+        assert fit_twice(np.abs(blobs(50, n_features, spread=40)).astype(dtype), metric=metric) == []
+
+
+def test_info_names_each_gpu_and_its_code():
+    with simulated():
+        versions, cpu, *gpus = report.describe()
+    assert "numpy" in versions
+    assert cpu.startswith("cpu: ")
+    assert [line.split(": ")[::2] for line in gpus] == [[f"cuda:{i}", "Triton kernels"] for i in range(2)]

@@ -1,0 +1,49 @@
+"""Imports run one way: cli -> plot -> api -> algorithm -> data -> backend."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+from tests import ROOT
+from tests.support.new_process import run_script
+
+# The package itself gathers the api, so only what lies above that may import from it.
+LAYERS = ["backend", "data", "algorithm", "api", "__init__", "plot", "cli", "__main__"]
+# Libraries that one part of the package wraps for the rest.
+OWNERS = {"numba": "backend/cpu", "llvmlite": "backend/cpu", "cupy": "backend/cuda", "triton": "backend/cuda"}
+MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("gpukm/**/*.py"))
+
+
+def imported_names(module):
+    tree = ast.parse((ROOT / module).read_text("utf-8"))
+    if module == Path("gpukm/__init__.py"):  # it names `plot` for type checkers, and loads it on first use
+        tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), ".".join(module.parent.parts))
+            yield from ([*source.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("module", MODULES, ids=str)
+def test_imports_run_one_way(module):
+    own_layer = LAYERS.index(module.with_suffix("").parts[1])
+    for library, *inner in imported_names(module):
+        if library == "gpukm":
+            layer = inner[0] if inner and inner[0] in LAYERS else "__init__"
+            assert LAYERS.index(layer) <= own_layer, f"imports gpukm.{'.'.join(inner)}"
+        elif library in OWNERS:
+            assert module.is_relative_to(f"gpukm/{OWNERS[library]}"), f"imports {library}"
+
+
+def test_a_small_fit_in_a_fresh_process_loads_nothing_heavy():
+    script = """
+        import sys, numpy, gpukm
+        X = numpy.random.default_rng(0).random((500, 8))
+        gpukm.KMeans(random_state=0).fit(X).predict(X)
+        print(*{"numba", "cupy", "triton", "matplotlib", "dask", "duckdb"} & set(sys.modules))
+    """
+    assert run_script(script, GPUKM_KERNELS=None) == ""
