@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from gpukm.backend.pools import ThreadPool
 
 Result = TypeVar("Result")
 
@@ -27,7 +28,7 @@ def shielded(function: Callable[..., Result], *args: Any) -> Result:
         with _busy:
             return function(*args)
 
-    executor = ThreadPoolExecutor(1, "gpukm-load")
+    executor = ThreadPool(1, "gpukm-load")
     try:
         return executor.submit(call).result()
     finally:

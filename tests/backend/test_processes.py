@@ -1,7 +1,6 @@
-"""The compiled kernels under forks, threads, core limits and a read-only install."""
+"""The compiled kernels under forks, threads, core limits and interpreter shutdown."""
 
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from gpukm import KMeans
 from gpukm.backend.cpu.threads import allowed_cores
-from tests import ROOT
 from tests.support.checks import assert_same_model
 from tests.support.new_process import run_script
 
@@ -116,17 +114,29 @@ def test_threadpoolctl_limits_the_cores():
         assert allowed_cores() == 1
 
 
-@pytest.mark.slow
-def test_no_writable_home_or_install(tmp_path):
-    """Files stand where the cache folders would go, which stops even root. Every kernel is compiled anew."""
-    shutil.copytree(ROOT / "gpukm", tmp_path / "gpukm", ignore=shutil.ignore_patterns("__pycache__"))
-    home = tmp_path / "home"
-    for blocker in [home, *(path.with_name("__pycache__") for path in tmp_path.rglob("__init__.py"))]:
-        blocker.touch()
-    script = """
-        import gpukm
-        print(gpukm.KMeans(2, init=[[0], [2]]).fit([[0], [2], [3], [10]]).labels_, gpukm.__file__)
+@pytest.mark.parametrize("start", ["threading.Thread(target=fit_late).start()", "atexit.register(fit_late)"])
+def test_a_fit_after_the_main_thread_has_ended(start):
+    script = f"""
+        import atexit, threading
+        from tests.backend.test_processes import fit
+
+        def fit_late():
+            if threading.current_thread() is not threading.main_thread():
+                threading.main_thread().join()
+            print(fit(0).inertia_)
+
+        {start}
     """
-    no_cache = {"HOME": str(home), "XDG_CACHE_HOME": None, "NUMBA_CACHE_DIR": None}
-    assert run_script(script, tmp_path, GPUKM_KERNELS="on", **no_cache).startswith(f"[0 0 0 1] {tmp_path}")
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert float(run_script(script, GPUKM_KERNELS="on")) == fit(0).inertia_
+
+
+def test_numba_disable_jit_gives_the_array_code():
+    script = """
+        import sys
+        import scipy.sparse
+        from tests.backend.test_processes import KMeans, fit
+        KMeans(2).fit(scipy.sparse.eye_array(5, format="csr"))
+        print(fit(0).inertia_, "numba" in sys.modules)
+    """
+    inertia, has_numba = run_script(script, GPUKM_KERNELS="on", NUMBA_DISABLE_JIT="1").split()
+    assert (float(inertia), has_numba) == (pytest.approx(fit(0).inertia_, rel=1e-12), "False")

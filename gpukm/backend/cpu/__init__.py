@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from functools import cache
+import functools
+import os
 from importlib import import_module
 
 from gpukm.backend.array import ArrayBackend
+from gpukm.backend.cpu import cache as cache  # imported with the backend's first files, to date them
 from gpukm.backend.interrupts import shielded
 
 
-@cache
+def is_disabled() -> bool:
+    """Coverage runs set NUMBA_DISABLE_JIT to have kernels run as Python. Ours have no such form."""
+    return os.environ.get("NUMBA_DISABLE_JIT", "").strip() not in ("", "0")
+
+
+@functools.cache
 def compiled_backend() -> ArrayBackend:
+    if is_disabled():
+        return ArrayBackend()
     return shielded(import_module, "gpukm.backend.cpu.backend").NumbaBackend()
 
 
 def describe() -> str:
     """The kernels and threads that the CPU path uses on this machine."""
+    if is_disabled():
+        return "NumPy array code, because NUMBA_DISABLE_JIT is set"
     from gpukm.backend.cpu.jit import BYTE_DOT_BITS, REGISTER_BITS
     from gpukm.backend.cpu.threads import allowed_cores
 

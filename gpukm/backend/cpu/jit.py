@@ -1,42 +1,97 @@
-"""How kernels are compiled, and for which instructions."""
+"""Declares kernels, and tells which instructions they may use."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import hashlib
+import marshal
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
-import numba
-from numba.core.registry import cpu_target
+import numpy as np
 from numba.extending import register_jitable
 
+from gpukm.backend.cpu import cache, loader
+from gpukm.backend.cpu.target import FEATURES, IDENTITY
 from gpukm.backend.interrupts import shielded
 
-# Numba's own view of the target, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply here too.
-_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
-
-REGISTER_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx" in _FEATURES else 128
+REGISTER_BITS = 512 if "+avx512bw" in FEATURES else 256 if "+avx" in FEATURES else 128
 # The width of the instructions that multiply bytes and add them in fours, or 0 if there are none.
-BYTE_DOT_BITS = REGISTER_BITS if "+avx2" in _FEATURES else 0
+BYTE_DOT_BITS = REGISTER_BITS if "+avx2" in FEATURES else 0
 # VNNI does that in one step. The older instructions take three, and saturate at 16 bits on the way.
-HAS_VNNI = ("+avx512vnni" if REGISTER_BITS == 512 else "+avxvnni") in _FEATURES
+HAS_VNNI = ("+avx512vnni" if REGISTER_BITS == 512 else "+avxvnni") in FEATURES
 
 # Kernels allocate nothing, so they need no reference counts, and they never raise.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
+
+
+def _kind_of(value: Any) -> Any:
+    """All that machine code depends on in an argument, in a form that is the same in every process."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.ndim, value.flags.c_contiguous
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", None), [_kind_of(item) for item in value]
+    return np.dtype(type(value)).str
+
+
+def guards_of(values: tuple[Any, ...]) -> Iterator[Any]:
+    """The classes and dtypes of arguments, in the order in which an entry point checks them."""
+    for value in values:
+        yield type(value)
+        if isinstance(value, np.ndarray):
+            yield value.dtype
+        elif isinstance(value, tuple):
+            yield from guards_of(value)
+
+
+def _machine_code(
+    function: Callable[..., Any], options: dict[str, Any], args: tuple[Any, ...]
+) -> loader.MachineCode:
+    """From the cache, or else from the compiler."""
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    variant = repr((IDENTITY, function.__module__, function.__qualname__, captured, _kind_of(args)))
+    name = f"{function.__name__}-{hashlib.sha256(variant.encode()).hexdigest()[:32]}.kernel"
+    # The cache only notices edits to the backend's own files.
+    is_kept = function.__module__.startswith("gpukm.backend.")
+    if is_kept and (stored := cache.read(name)):
+        return loader.MachineCode(*marshal.loads(stored))
+    from gpukm.backend.cpu.compiler import compile_kernel
+
+    code = compile_kernel(function, _OPTIONS | options, args)
+    if is_kept:
+        cache.write(name, marshal.dumps(tuple(code)))
+    return code
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """A kernel that Python calls. It is compiled once per machine if any cache folder is writable."""
-    try:
-        kernel = numba.njit(cache=True, **_OPTIONS | options)(function)
-    except RuntimeError:
-        kernel = numba.njit(**_OPTIONS | options)(function)
+    """A kernel that Python calls, and that runs without the GIL. `options` are Numba's.
+
+    It takes arrays, scalars and tuples of them, named or not, and returns nothing, a scalar or a tuple of
+    scalars. It is compiled for each combination of dtypes, dimensions and contiguity that it meets. A
+    read-only array counts as any other.
+    """
+    variants: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def add_variant(args: tuple[Any, ...], n_tried: int) -> None:
+        if len(variants) == n_tried:  # or else another thread has just added one, perhaps the right one
+            entry = loader.load(_machine_code(function, options, args))
+            variants.append((entry, tuple(guards_of(args))))
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        if not kernel.overloads:
-            shielded(kernel.compile, tuple(map(kernel.typeof_pyval, args)))
-        return kernel(*args)
+        n_tried = 0
+        for entry, guards in variants:
+            result = entry(args, guards)
+            if result is not guards:
+                return result
+            n_tried += 1
+        shielded(add_variant, args, n_tried)
+        return call(*args)
 
     return call
 

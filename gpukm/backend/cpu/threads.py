@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -19,6 +18,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 from gpukm.backend.pairwise import spans
+from gpukm.backend.pools import ThreadPool
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -41,8 +41,8 @@ def _openmp_runtimes() -> list[Any]:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_machine_cores(), "gpukm")
+def _pool() -> ThreadPool:
+    return ThreadPool(_machine_cores(), "gpukm")
 
 
 def _forget_parent() -> None:
