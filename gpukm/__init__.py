@@ -3,18 +3,50 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gpukm.api.consensus import consensus
-from gpukm.api.functions import kmeans_plusplus, steps
+from gpukm.api.align import align
+from gpukm.api.consensus import Consensus, consensus
+from gpukm.api.functions import Step, kmeans_plusplus, steps
+from gpukm.api.k_means import k_means
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
+from gpukm.api.patch import patch_sklearn, unpatch_sklearn
 from gpukm.api.storage import load, save
-from gpukm.api.sweep import sweep
+from gpukm.api.summary import Summary, summary
+from gpukm.api.sweep import Sweep, sweep
 
 if TYPE_CHECKING:
     from gpukm import plot as plot
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "MiniBatchKMeans", "consensus", "kmeans_plusplus", "load", "save", "steps", "sweep"]
+__all__ = [
+    "Consensus",
+    "KMeans",
+    "MiniBatchKMeans",
+    "Step",
+    "Summary",
+    "Sweep",
+    "align",
+    "consensus",
+    "k_means",
+    "kmeans_plusplus",
+    "load",
+    "patch_sklearn",
+    "save",
+    "steps",
+    "summary",
+    "sweep",
+    "unpatch_sklearn",
+]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext gpukm` patches scikit-learn."""
+    patch_sklearn()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    """`%unload_ext gpukm` undoes that."""
+    unpatch_sklearn()
 
 
 def __getattr__(name: str) -> Any:

@@ -9,5 +9,16 @@ except ImportError as error:
 
 from gpukm.plot.curves import convergence, sweep
 from gpukm.plot.maps import agreement, animation, clusters, moves, steps
+from gpukm.plot.portraits import profile, silhouette
 
-__all__ = ["agreement", "animation", "clusters", "convergence", "moves", "steps", "sweep"]
+__all__ = [
+    "agreement",
+    "animation",
+    "clusters",
+    "convergence",
+    "moves",
+    "profile",
+    "silhouette",
+    "steps",
+    "sweep",
+]

@@ -1,7 +1,7 @@
 """Pictures of the rows themselves."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,12 +13,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from gpukm.api.inputs import read_centers, to_numpy
-from gpukm.plot.marks import choose_colors, draw_arrows, draw_centers, draw_points
-from gpukm.plot.view import View
+from gpukm.api.display import readable
+from gpukm.api.frames import Frame
+from gpukm.api.inputs import read_centers
+from gpukm.api.pipelines import fitted_columns, metric_of, original_frame, split_pipeline
+from gpukm.plot.centers import draw_arrows, draw_centers
+from gpukm.plot.colors import NO_CLUSTER, choose_colors
+from gpukm.plot.results import check_labels, labelled_rows
+from gpukm.plot.rows import draw_rows
+from gpukm.plot.view import Columns, Names, View
 
-Columns = Sequence[str | int] | None
-Names = Sequence[str] | None
 MAX_PANELS = 12
 
 
@@ -33,18 +37,43 @@ def clusters(
 ) -> Axes:
     """Draw the rows coloured by cluster, with numbered centres.
 
-    `result` is a fitted model or Pipeline, a step, a consensus, or an array of labels. Without `centers`
-    from you or from `result`, each centre is drawn at the mean of its rows. `columns` picks two columns to
-    draw in place of the principal components, and `names` names the columns of a plain array.
+    Parameters
+    ----------
+    X : array or DataFrame
+        Columns of text are left out, and so are rows that lack a value which their place needs.
+    result : fitted model or Pipeline, step, consensus or array of labels
+        Rows with the label -1 are black. For a Pipeline, the picture shows what its last step sees, unless
+        you pass `columns` or `centers`, or X has only one or two columns.
+    centers : array of shape (n_clusters, n_features), optional
+        In the units of X. By default those of `result`, or else the mean of each cluster's rows.
+    columns : list of str or int, optional
+        Two columns to draw in place of the principal components, or one for a histogram.
+    names : list of str, optional
+        The names of an array's columns.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpukm
+    >>> ax = gpukm.plot.clusters([[0, 0], [1, 0], [8, 9]], [0, 0, 1], names=["x", "y"])
     """
-    view = View(X, columns, names)
-    if hasattr(result, "predict"):
-        labels = result.predict(X)
-        # Cosine centres have length one, whatever the length of the rows.
-        own = getattr(result, "cluster_centers_", None) if getattr(result, "metric", "") != "cosine" else None
-    else:
-        labels, own = getattr(result, "labels", result), getattr(result, "centers", None)
-    labels = _labels(view, labels)
+    frame, labels = labelled_rows(X, result, names)
+    transformers, estimator = split_pipeline(result)
+    own = getattr(estimator, "cluster_centers_", getattr(estimator, "centers", None))
+    if metric_of(result) == "cosine":
+        own = None  # Its centres have length one, whatever the length of the rows.
+    # Where X's own columns are drawn in place of those that the model sees, its centres do not apply.
+    if columns is not None and (transformers or fitted_columns(X, result) is not X):
+        frame, own = Frame(X, names), None
+    elif transformers and (centers is not None or _is_narrow(transformers[0], frame)):
+        frame, own = original_frame(X, result, names), None
+    elif transformers and frame.n_features <= 2:
+        frame.names = [f"{name}, transformed" for name in frame.names]
+    view = View(frame, columns)
     centers = own if centers is None else centers
     places = _mean_places(view, labels) if centers is None else _places(view, centers)
     ax = ax or _new_axes()
@@ -56,7 +85,7 @@ def moves(
     X: Any, before: Any, after: Any, *, columns: Columns = None, names: Names = None, ax: Axes | None = None
 ) -> Axes:
     """Draw an arrow from each centre of the step `before` to its place in the step `after`."""
-    view = View(X, columns, names)
+    view = View(Frame(X, names), columns)
     ax = ax or _new_axes()
     _draw_step(ax, view, after, before, choose_colors(_places(view, after.centers)))
     return ax
@@ -121,12 +150,13 @@ def agreement(
     X: Any, result: Any, *, columns: Columns = None, names: Names = None, ax: Axes | None = None
 ) -> Axes:
     """Shade each row by the share of runs in a `gpukm.consensus` that agree on its label."""
-    view = View(X, columns, names)
+    view = View(Frame(X, names), columns)
     ax = ax or _new_axes()
     lowest = min(0.5, math.floor(10 * result.agreement.min()) / 10)
     scale = ScalarMappable(Normalize(lowest, 1), colormaps["plasma_r"])
     shades = np.rint((result.agreement - lowest) * (19 / (1 - lowest))).astype(np.uint8)
-    draw_points(ax, view, _labels(view, shades), scale.to_rgba(np.linspace(lowest, 1, 20)))
+    palette = scale.to_rgba(np.linspace(lowest, 1, 20))
+    draw_rows(ax, view, check_labels(shades, view.n_rows), palette, shading=0)
     places = _places(view, result.centers)
     draw_centers(ax, places, choose_colors(places))
     ax.figure.colorbar(scale, ax=ax, label="share of runs that agree")
@@ -137,13 +167,9 @@ def _new_axes() -> Axes:
     return plt.subplots(layout="constrained")[1]
 
 
-def _labels(view: View, labels: Any) -> np.ndarray:
-    labels = np.asarray(to_numpy(labels))
-    if labels.shape != (view.n_rows,) or labels.dtype.kind not in "iu" or labels.min() < 0:
-        raise ValueError(
-            f"Expected a whole number from 0 up as the label of each of X's {view.n_rows:,} rows."
-        )
-    return labels
+def _is_narrow(first_step: Any, seen: Frame) -> bool:
+    """Whether a Pipeline takes one or two columns, and its model sees as many."""
+    return getattr(first_step, "n_features_in_", None) == seen.n_features <= 2
 
 
 def _places(view: View, centers: Any) -> np.ndarray:
@@ -152,20 +178,23 @@ def _places(view: View, centers: Any) -> np.ndarray:
 
 def _mean_places(view: View, labels: np.ndarray) -> np.ndarray:
     """Return NaN, which is not drawn, for a cluster with no rows."""
+    k = int(labels.max()) + 1
+    bins = np.where(view.is_placed & (labels >= 0), labels.astype(np.intp), k)
+    sums = np.stack([np.bincount(bins, axis, k + 1) for axis in view.points])
     with np.errstate(invalid="ignore"):
-        return np.stack([np.bincount(labels, axis) for axis in view.points]) / np.bincount(labels)
+        return (sums / np.bincount(bins, minlength=k + 1))[:, :k]
 
 
 def _draw(ax: Axes, view: View, labels: np.ndarray, places: np.ndarray, colors: np.ndarray) -> None:
     if labels.max() >= len(colors):
         raise ValueError(f"The labels go up to {labels.max()}, but there are only {len(colors)} centres.")
-    draw_points(ax, view, colors[labels])
+    draw_rows(ax, view, np.append(colors, np.uint8(NO_CLUSTER))[labels])  # The label -1 picks the last.
     draw_centers(ax, places, colors)
 
 
 def _draw_step(ax: Axes, view: View, step: Any, earlier: Any, colors: np.ndarray) -> None:
     places = _places(view, step.centers)
-    _draw(ax, view, _labels(view, step.labels), places, colors)
+    _draw(ax, view, check_labels(step.labels, view.n_rows), places, colors)
     draw_arrows(ax, _places(view, earlier.centers), places)
 
 
@@ -173,7 +202,7 @@ def _prepare_steps(
     X: Any, history: Iterable[Any], columns: Columns, names: Names
 ) -> tuple[View, list[Any], np.ndarray]:
     history = list_steps(history)
-    view = View(X, columns, names)
+    view = View(Frame(X, names), columns)
     return view, history, choose_colors(_places(view, history[-1].centers))
 
 
@@ -192,5 +221,4 @@ def _spread(n_steps: int, n_panels: int) -> list[int]:
 
 
 def _title(number: int, step: Any) -> str:
-    inertia = format(step.inertia, ",.0f" if 1e3 <= step.inertia < 1e9 else ".4g")
-    return f"{f'step {number}' if number else 'start'}: inertia {inertia}"
+    return f"{f'step {number}' if number else 'start'}: inertia {readable(step.inertia)}"

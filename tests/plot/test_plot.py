@@ -11,25 +11,20 @@ from matplotlib.quiver import Quiver
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpukm
 from gpukm import plot
-from gpukm.plot.marks import MAX_MARKERS, PALETTE, choose_colors
-
-matplotlib.use("agg")
+from gpukm.plot.colors import NO_CLUSTER, PALETTE, choose_colors
+from gpukm.plot.rows import MAX_MARKERS
+from tests.support.tables import SkippingKMeans, customers, preparing_pipeline
 
 TABLE = pd.DataFrame({"width": [0, 1, 2, 10, 11, 12.0], "height": [0, 1, 0, 5, 6, 5.0]})
 LABELS = np.array([0, 0, 0, 1, 1, 1])
 WIDE = np.random.default_rng(0).normal(size=(50, 4)) * [1, 9, 3, 1]
-
-
-@pytest.fixture(autouse=True)
-def close_figures(array_code):
-    yield
-    plt.close("all")
 
 
 @pytest.fixture
@@ -86,14 +81,83 @@ def test_a_name_is_never_read_as_a_formula():
     assert ">$ in, $ out<" in picture.getvalue()
 
 
-def test_many_rows_become_an_image_that_keeps_a_lone_outlier():
+def colors_at(ax, places):
+    ax.figure.canvas.draw()
+    pixels = np.asarray(ax.figure.canvas.buffer_rgba())[::-1] / 255
+    xs, ys = ax.transData.transform(places).astype(int).T
+    return pixels[ys, xs]
+
+
+def test_many_rows_are_solid_and_a_lone_outlier_shows():
     X = np.random.default_rng(0).uniform(size=(100_000, 2))
     X[-1], labels = (5, 9), np.repeat([0, 1], [99_999, 1])
-    (image,) = plot.clusters(X, labels).images
-    pixels = np.asarray(image.get_array())
-    assert_allclose(image.get_extent(), [0, 5, 0, 9], atol=1e-3)
-    assert_allclose([pixels[10, 10, :3], pixels[-1, -1, :3]], PALETTE[:2, :3])
-    assert pixels[-1, -1, 3] > 0.5 and pixels[200, 200, 3] == 0
+    ax = plot.clusters(X, labels, [[3, 3], [4, 4]])
+    assert sum(len(line.get_xdata()) for line in ax.lines) < len(X) / 10
+    *crowded, lone, empty = colors_at(ax, [*(0.1 + 0.8 * X[:200]), (5, 9), (2, 7)])
+    assert (np.array(crowded) <= PALETTE[0] + 0.02).all()
+    assert_allclose([lone, empty], [PALETTE[1], np.ones(4)], atol=0.02)
+
+
+@pytest.mark.parametrize(("k", "size"), [(12, (6, 4)), (12, (3, 3)), (60, (6, 4))])
+def test_badges_do_not_cover_each_other_and_point_to_their_centres(k, size):
+    X = np.vstack([np.random.default_rng(0).normal(size=(k - 2, 2)), [[-20, -20], [20, 20]]])
+    ax = plot.clusters(X, np.arange(k))
+    ax.figure.set_size_inches(size)
+    ax.figure.canvas.draw()
+    places = np.array([text.get_position() for text in ax.texts])
+    assert pdist(ax.transData.transform(places)).min() * 72 / ax.figure.dpi >= 11.99
+    is_moved = (places != X).any(axis=1)
+    assert is_moved.any() and not is_moved[-2:].any()
+    assert_array_equal(ax.lines[0].get_xydata()[::3], X[is_moved])
+
+
+@pytest.mark.parametrize("columns", [None, [1]])
+def test_one_column_is_a_histogram_stacked_by_cluster(columns):
+    values = np.arange(3000) % 250
+    X = values[:, None] if columns is None else np.column_stack([-values, values])
+    ax = plot.clusters(X, (values >= 100).astype(int), columns=columns)
+    heights = [bars.get_data().values - bars.get_data().baseline for bars in ax.patches]
+    assert [height.sum() for height in heights] == [1200, 1800]
+    assert set(sum(heights)[:-1]) == {36}
+    assert [text.get_position() for text in ax.texts] == [(49.5, 0), (174.5, 0)]
+
+
+def test_a_pipeline_is_drawn_as_its_model_sees_the_table():
+    table = customers()
+    pipeline = preparing_pipeline(gpukm.KMeans(3)).fit(table)
+    ax, pca = plot.clusters(table, pipeline), PCA(2).fit(seen := pipeline[0].transform(table))
+    assert_allclose(marks(ax, 0), pca.transform(seen), atol=1e-9)
+    assert_allclose(marks(ax, 1), pca.transform(pipeline[-1].cluster_centers_), atol=1e-9)
+    assert ax.get_xlabel().endswith(("(led by age)", "(led by income)", "(led by visits)"))
+
+    ax = plot.clusters(table, pipeline, columns=["age", -2])
+    assert_array_equal(marks(ax, 0), table[["age", "income"]].dropna())
+    assert f"not drawn: {table.income.isna().sum()}" in ax.get_xlabel()
+
+
+def test_columns_that_the_model_did_not_use_are_ignored():
+    model = gpukm.KMeans(2).fit(TABLE)
+    for result, table in [(model, TABLE.assign(id=range(6)).iloc[:, ::-1]), (LABELS, TABLE)]:
+        table = table.assign(name="x", day=pd.Timestamp(0))
+        assert_array_equal(marks(plot.clusters(table, result), 0), TABLE)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ma.masked_invalid])
+@pytest.mark.parametrize("shape", [(50, 1), (50, 2), (50, 4), (MAX_MARKERS + 9, 2)])
+def test_rows_that_the_model_skipped_are_counted_and_not_drawn(shape, form):
+    X = np.random.default_rng(0).normal(size=shape)
+    model = SkippingKMeans(2).fit(X)
+    X[:3, -1] = np.nan
+    ax = plot.clusters(form(X), model)
+    ax.figure.canvas.draw()
+    assert "not drawn: 3)" in ax.get_xlabel()
+    assert np.isfinite([text.get_position() for text in ax.texts]).sum() == 4
+
+
+def test_rows_without_a_cluster_are_black_and_move_no_centre():
+    ax = plot.clusters(TABLE, [0, 0, -1, -1, 1, 1])
+    assert_array_equal(ax.collections[0].get_facecolors(), PALETTE[[0, 0, NO_CLUSTER, NO_CLUSTER, 1, 1]])
+    assert_array_equal(marks(ax, 1), [[0.5, 0.5], [11.5, 5.5]])
 
 
 def test_among_a_hundred_clusters_neighbours_differ_in_colour():
@@ -148,6 +212,9 @@ def test_doubtful_rows_stand_out():
         (lambda: plot.clusters(TABLE, LABELS, np.eye(3)), "3 columns"),
         (lambda: plot.clusters(TABLE, LABELS, columns=["width", "depth"]), "depth"),
         (lambda: plot.clusters(TABLE * np.nan, LABELS), "NaN"),
+        (lambda: plot.clusters(TABLE + np.inf, LABELS), "infinity"),
+        (lambda: plot.clusters(TABLE, LABELS - 2), "from -1 up"),
+        (lambda: plot.clusters(TABLE.assign(name="x"), LABELS, columns=["name", 0]), "'name' that holds"),
         (lambda: plot.steps(TABLE, []), "no steps"),
     ],
 )

@@ -1,0 +1,59 @@
+"""Puts gpukm behind scikit-learn's k-means names, and takes it out again."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+from gpukm.api.functions import kmeans_plusplus
+from gpukm.api.k_means import k_means
+from gpukm.api.kmeans import KMeans
+from gpukm.api.minibatch import MiniBatchKMeans
+
+# Each name, with the module in which scikit-learn defines it and what takes its place. That module is never
+# patched: pickle finds scikit-learn's own models through it.
+REPLACEMENTS: dict[str, tuple[str, Any]] = {
+    "KMeans": ("sklearn.cluster._kmeans", KMeans),
+    "MiniBatchKMeans": ("sklearn.cluster._kmeans", MiniBatchKMeans),
+    "k_means": ("sklearn.cluster._kmeans", k_means),
+    "kmeans_plusplus": ("sklearn.cluster._kmeans", kmeans_plusplus),
+}
+# Packages whose modules are patched even if they have already imported those names.
+PACKAGES = ("sklearn", "imblearn")
+
+
+def patch_sklearn() -> None:
+    """Make the k-means names of `sklearn.cluster` gpukm's, also inside scikit-learn and imbalanced-learn.
+
+    Call it before your own code or another library imports those names. A second call changes nothing.
+
+    Examples
+    --------
+    >>> import gpukm
+    >>> gpukm.patch_sklearn()
+    >>> from sklearn.cluster import KMeans
+    >>> KMeans is gpukm.KMeans
+    True
+    >>> gpukm.unpatch_sklearn()
+    """
+    for name, (_, ours) in REPLACEMENTS.items():
+        _rebind(name, original(name), ours)
+
+
+def unpatch_sklearn() -> None:
+    """Undo `patch_sklearn`. Models made in between, and names that your own code imported, stay gpukm's."""
+    for name, (_, ours) in REPLACEMENTS.items():
+        _rebind(name, ours, original(name))
+
+
+def original(name: str) -> Any:
+    """scikit-learn's own class or function of this name, patched or not."""
+    return getattr(import_module(REPLACEMENTS[name][0]), name)
+
+
+def _rebind(name: str, old: Any, new: Any) -> None:
+    for module_name, module in sys.modules.copy().items():
+        is_patched = module_name.partition(".")[0] in PACKAGES and module_name != REPLACEMENTS[name][0]
+        if is_patched and getattr(module, "__dict__", {}).get(name) is old:
+            setattr(module, name, new)
