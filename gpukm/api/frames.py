@@ -82,6 +82,8 @@ def _holds_numbers(column: Any) -> bool:
     values = np.asarray(column)
     if values.dtype != object:
         return values.dtype.kind in "biuf"
+    if getattr(column.dtype, "kind", None) == "M":  # dates with a time zone
+        return False
     try:  # decimals and nullable flags are objects, as text is
         np.asarray(column, dtype=np.float64)
     except (TypeError, ValueError):

@@ -65,12 +65,12 @@ def profile(
     else:
         shown = positions(columns, frame)
     if ax is None:
-        size = max(3.5 + 0.65 * len(shown), 5), np.clip(1.8 + 0.3 * len(numbers), 3.2, 10)
+        size = max(3.5 + 0.65 * len(shown), 5), np.clip(2.4 + 0.3 * len(numbers), 3.8, 10)
         ax = plt.subplots(figsize=size, layout="constrained")[1]
     image = ax.imshow(
         deviations[:, shown], cmap="RdBu_r", vmin=-2, vmax=2, aspect="auto", interpolation="none"
     )
-    ax.figure.colorbar(image, ax=ax, extend="both", label="standard deviations\nfrom the mean of all rows")
+    ax.figure.colorbar(image, ax=ax, extend="both", label="standard deviations\nfrom the mean")
     titles = [frame.names[j] for j in shown]
     ax.set_xticks(range(len(shown)), titles, rotation=35, ha="right", rotation_mode="anchor", **PLAIN_TEXT)
     _name_clusters(ax, np.arange(len(numbers)), numbers, sizes)

@@ -86,6 +86,7 @@ def _draw_histogram(ax: Axes, values: np.ndarray, codes: np.ndarray, palette: np
     low = np.flatnonzero((totals > 0) & (totals < totals.max() / 100))
     middles = (edges[low] + edges[low + 1]) / 2
     ax.scatter(middles, np.zeros(len(low)), c=palette[counts[low].argmax(axis=1)], marker="|", s=50)
+    ax.locator_params("y", integer=True)
     ax.use_sticky_edges = False  # leaves room for the centres at the foot of the bars
 
 

@@ -138,7 +138,7 @@ def test_a_pipeline_is_drawn_as_its_model_sees_the_table():
 def test_columns_that_the_model_did_not_use_are_ignored():
     model = gpukm.KMeans(2).fit(TABLE)
     for result, table in [(model, TABLE.assign(id=range(6)).iloc[:, ::-1]), (LABELS, TABLE)]:
-        table = table.assign(name="x", day=pd.Timestamp(0))
+        table = table.assign(name="x", day=pd.Timestamp(0), hour=pd.Timestamp(0, tz="UTC"))
         assert_array_equal(marks(plot.clusters(table, result), 0), TABLE)
 
 
