@@ -107,14 +107,12 @@ def _time_pictures(args: argparse.Namespace) -> None:
 
 
 def _write_tables(folder: Path, lines: int) -> None:
-    import duckdb
+    import pandas as pd
 
-    database = duckdb.connect()
-    columns = dict(zip("abcd", _groups(lines, 4, GROUPS)[0].T.copy(), strict=True))
-    database.register("numbers", {"id": np.arange(lines)} | columns)
-    table = database.sql("SELECT *, 'shop ' || id % 99 AS shop FROM numbers")
-    table.write_csv(str(folder / "t.csv"))
-    table.write_parquet(str(folder / "t.parquet"))
+    table = pd.DataFrame(_groups(lines, 4, GROUPS)[0], columns=list("abcd")).reset_index(names="id")
+    table["shop"] = "shop " + (table["id"] % 99).astype(str)
+    table.to_csv(folder / "t.csv", index=False)
+    table.to_parquet(folder / "t.parquet")
 
 
 def _time_commands(args: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gpukm import files as files  # First, as it has to act before scikit-learn is imported.
 from gpukm.api.align import align
 from gpukm.api.consensus import Consensus, consensus
 from gpukm.api.functions import Step, kmeans_plusplus, steps
@@ -13,6 +14,7 @@ from gpukm.api.patch import patch_sklearn, unpatch_sklearn
 from gpukm.api.storage import load, save
 from gpukm.api.summary import Summary, summary
 from gpukm.api.sweep import Sweep, sweep
+from gpukm.files.reader import FileRows, read
 
 if TYPE_CHECKING:
     from gpukm import plot as plot
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Consensus",
+    "FileRows",
     "KMeans",
     "MiniBatchKMeans",
     "Step",
@@ -31,6 +34,7 @@ __all__ = [
     "kmeans_plusplus",
     "load",
     "patch_sklearn",
+    "read",
     "save",
     "steps",
     "summary",

@@ -1,12 +1,17 @@
 """The `gpukm` command."""
 
 import io
+import json
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 from gpukm.cli.arguments import build_parser
+from gpukm.cli.outputs import STANDARD_OUTPUT
 from gpukm.cli.report import warn
 
 __all__ = ["main"]
@@ -17,22 +22,42 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
+    # When a program reads standard output, what is meant for people goes to standard error.
+    args.stdout, is_for_program = sys.stdout, args.json or args.labels == STANDARD_OUTPUT
     try:
-        with warnings.catch_warnings():
+        with (
+            _exiting_on_sigterm(),
+            warnings.catch_warnings(),
+            redirect_stdout(sys.stderr if is_for_program else sys.stdout),
+        ):
             warnings.showwarning = lambda message, *_: warn(str(message))
-            args.run(args)
+            summary = args.run(args)
+        if args.json:
+            print(json.dumps(summary))
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ImportError, KeyboardInterrupt, MemoryError, OSError, RuntimeError, ValueError) as error:
-        # DuckDB turns Ctrl-C into an error of its own.
-        if isinstance(error, KeyboardInterrupt) or str(error) == "Query interrupted":
-            print("gpukm: interrupted", file=sys.stderr)
-            return 130
+    except KeyboardInterrupt:
+        print("gpukm: interrupted", file=sys.stderr)
+        return 130
+    except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         print(f"gpukm: error: {_explain(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Unwind as after Ctrl-C, so that the draft of a half-written output is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _explain(error: BaseException) -> str:

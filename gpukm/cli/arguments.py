@@ -9,21 +9,29 @@ from pathlib import Path
 
 from gpukm import __version__
 from gpukm.cli import commands
+from gpukm.files.options import CHOICES, WHITESPACE
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="gpukm", description="Exact k-means on .npy, CSV and Parquet files.")
+    parser = ArgumentParser(prog="gpukm", description="Exact k-means on tables and arrays in files.")
     parser.add_argument("--version", action="version", version=f"gpukm {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
-    def command(run: Callable[..., None]) -> ArgumentParser:
+    def command(run: Callable[..., object]) -> ArgumentParser:
         subparser = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         subparser.set_defaults(run=run, labels=None, model=None, plot=None, keep=[])
+        subparser.set_defaults(init="k-means++", distances=False, json=False)
         return subparser
 
     fit = command(commands.fit)
     fit.add_argument("-k", type=_at_least(1), required=True, help="number of clusters")
     fit.add_argument("--model", type=Path, metavar="OUT", help="save the model as .npz")
+    fit.add_argument(
+        "--init",
+        type=_start,
+        metavar="START",
+        help="k-means++ (default), random, or a saved model or table with k centres",
+    )
     _add_labelling(fit)
     _add_fitting(fit)
     _add_reading(fit)
@@ -61,7 +69,13 @@ def _add_device(parser: ArgumentParser) -> None:
 
 def _add_labelling(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--labels", type=Path, metavar="OUT", help="write each row's cluster to .npy, .csv or .parquet")
+    add(
+        "--labels",
+        type=Path,
+        metavar="OUT",
+        help="each row's cluster, as .npy, .csv or .parquet; - is standard output",
+    )
+    add("--distances", action="store_true", help="add each row's distance to its centre")
     add("--keep", type=_names, action="extend", metavar="A,B", help="copy these columns beside the labels")
     add("--plot", type=Path, metavar="OUT", help="draw the clusters as .png, .svg or .pdf")
 
@@ -72,26 +86,33 @@ def _add_fitting(parser: ArgumentParser) -> None:
     add("--metric", choices=["euclidean", "cosine"], default="euclidean")
     add("--seed", type=_at_least(0), default=0, help="for the random start (default 0)")
     add("--n-init", type=_at_least(1), default=1, metavar="N", help="keep the best of N starts (default 1)")
+    add("--max-iter", type=_at_least(1), default=300, metavar="N", help="most iterations (default 300)")
+    add("--refine", type=_effort, default="auto", metavar="N", help="effort spent on the start; 0 is none")
     add("--progress", action=BooleanOptionalAction, default=sys.stderr.isatty(), help="on in a terminal")
     _add_device(parser)
 
 
 def _add_reading(parser: ArgumentParser) -> None:
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=".npy, CSV or Parquet")
+    parser.add_argument(
+        "files", type=Path, nargs="+", metavar="FILE", help="a file, folder or glob; - is standard input"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("rows and columns").add_argument
     add(
         "--columns",
         type=_names,
         action="extend",
         metavar="A,B",
-        help="use these (default: all that hold numbers)",
+        help="use these (default: all that hold numbers, but for ids and codes)",
     )
     add("--exclude", type=_names, action="extend", default=[], metavar="A,B", help="leave these out")
+    add("--use-ids", action="store_true", help="use ids and codes like any other numbers")
+    add("--totals", choices=CHOICES["totals"], help="which row holds totals (default: find out)")
     add("--skip-bad-rows", action="store_true", help="give the label -1 to a row that lacks a number")
-    add = parser.add_argument_group("CSV layout, where it is not found correctly").add_argument
-    add("--separator", type=_separator, metavar="CHAR", help="one character, or 'tab'")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="comma, point, space or apostrophe")
+    add = parser.add_argument_group("layout of text, where it is not found correctly").add_argument
+    add("--separator", type=_separator, metavar="CHAR", help="one character, 'tab' or 'whitespace'")
+    add("--decimal", choices=CHOICES["decimal"], metavar="MARK", help="'.' or ','")
+    add("--thousands", choices=CHOICES["thousands"], metavar="MARK", help="comma, point, space or apostrophe")
     add("--skip", type=_at_least(0), metavar="N", help="lines above the table")
     add("--header", action=BooleanOptionalAction, help="whether the table starts with column names")
     add("--encoding", type=_encoding, default="utf-8", help="default utf-8")
@@ -104,6 +125,14 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _effort(text: str) -> int | str:
+    return text if text == "auto" else _at_least(0)(text)
+
+
+def _start(text: str) -> str | Path:
+    return text if text in ("k-means++", "random") else Path(text)
 
 
 def _cluster_counts(text: str) -> Sequence[int]:
@@ -129,8 +158,8 @@ def _devices(text: str) -> str | list[str]:
 
 def _separator(text: str) -> str:
     text = "\t" if text in ("tab", r"\t") else text
-    if len(text) != 1 or text in '"\r\n':
-        raise ArgumentTypeError(f"expected one character or 'tab', got {text!r}")
+    if text != WHITESPACE and (len(text) != 1 or text in '"\r\n'):
+        raise ArgumentTypeError(f"expected one character, 'tab' or 'whitespace', got {text!r}")
     return text
 
 

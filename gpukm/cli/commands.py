@@ -1,85 +1,111 @@
-"""What each command does. The docstrings are the help texts."""
+"""What each command does. The docstrings are the help texts, and what one returns is for `--json`."""
 
-import copy
+import pickle
 import time
 from argparse import Namespace
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 import gpukm
 from gpukm.cli import report
-from gpukm.cli.columns import Request, listing
-from gpukm.cli.inputs import Inputs
-from gpukm.cli.layout import CsvOptions
-from gpukm.cli.outputs import Outputs, write_labels, write_picture
-from gpukm.cli.scaling import fit_scaler, scaled
+from gpukm.cli.labels import label_writer
+from gpukm.cli.models import SavedModel, starting_centers
+from gpukm.cli.outputs import Outputs, write_picture
+from gpukm.cli.scaling import fit_scaler, scaled, scaled_on_disk
+from gpukm.files.blocks import Block, Report
+from gpukm.files.columns import listing
+from gpukm.files.options import Options
+from gpukm.files.paths import find_files
+from gpukm.files.reader import FileRows
+from gpukm.files.scan import scan
+from gpukm.files.scratch import append, scratch_file
 
 
-def fit(args: Namespace) -> None:
+def fit(args: Namespace) -> dict[str, Any]:
     """Cluster the rows of one or more files."""
-    outputs = _outputs(args)
-    inputs = _read(args, args.columns)
-    model = gpukm.KMeans(args.k, **_fit_parameters(args))
-    with inputs.naming_files():
-        scaler, X = _prepare_to_fit(args, inputs, args.k)
+    with _outputs(args) as outputs, scratch_file() as aside:
+        reports: list[Report] = []
+        blocks = scan(args.files, _options(args), reports)
+        X = FileRows(_setting_aside(blocks, aside) if args.labels else blocks, reports)
+        scaler, Z = _prepare_to_fit(args, X, args.k)
+        init = args.init
+        if isinstance(init, Path):
+            init = scaled(scaler, starting_centers(init, X.columns, args.k))
+        model = gpukm.KMeans(args.k, init=init, **_fit_parameters(args))
         start = time.perf_counter()
-        model.fit(X)
+        model.fit(Z.parts)
         seconds = time.perf_counter() - start
-    outputs.write(
-        labels=lambda path: write_labels(path, model.labels_, inputs),
-        model=lambda path: _save(path, scaler, model, inputs),
-        plot=lambda path: _draw_clusters(path, inputs, X, model.labels_, scaler, model),
-    )
+
+        result = SavedModel(scaler, model, X.columns if X.has_names else [])
+        outputs.write("model", result.save)
+        outputs.write("plot", lambda path: _draw_clusters(path, X, Z, model.labels_, result))
+        with label_writer(args, outputs, model) as write:
+            for rows, usable, kept in _taken_back(aside):
+                write(Block(Z[rows], usable, kept), model.labels_[rows])
     print(f"\nFitted on {model.device_} in {seconds:.2f} s. {_outcome(model)}")
-    _print_clusters(model.labels_, scaler, model, inputs)
+    outcome = {
+        "device": model.device_,
+        "seconds": seconds,
+        "inertia": model.inertia_,
+        "n_iter": model.n_iter_,
+    }
+    return _report_clusters(np.bincount(model.labels_, minlength=args.k), result, reports) | outcome
 
 
-def predict(args: Namespace) -> None:
+def predict(args: Namespace) -> dict[str, Any]:
     """Label the rows of files with a saved model."""
-    outputs = _outputs(args, args.saved)
-    loaded = gpukm.load(args.saved)
-    scaler, model = (loaded[0], loaded[1]) if hasattr(loaded, "steps") else (None, loaded)
-    # The reader matches the names, and the arrays that it gives have none.
-    names = [str(name) for name in getattr(loaded, "feature_names_in_", [])]
-    for step in filter(None, (scaler, model)):
-        vars(step).pop("feature_names_in_", None)
-    if args.columns and set(args.columns) != set(names):
-        inputs = _read(args, args.columns)
-    else:
-        inputs = _read(args, names or None, by_position=True)
-    if len(inputs.columns) != model.n_features_in_:
-        raise ValueError(
-            f"The model takes {model.n_features_in_} columns, but {args.files[0]} gives "
-            f"{len(inputs.columns)}: {listing(inputs.columns)}. Choose them with --columns or --exclude."
-        )
-    with inputs.naming_files():
-        X = scaled(scaler, inputs.arrays)
-        labels = model.set_params(device=args.device).predict(X)
-    outputs.write(
-        labels=lambda path: write_labels(path, labels, inputs),
-        plot=lambda path: _draw_clusters(path, inputs, X, labels, scaler, model),
-    )
+    with _outputs(args, args.saved) as outputs:
+        saved = SavedModel.load(args.saved)
+        model, options = saved.model.set_params(device=args.device), _options(args)
+        if not args.columns or set(args.columns) == set(saved.names):
+            options = replace(options, columns=saved.names or None, by_position=True)
+        reports: list[Report] = []
+        sizes = np.zeros(len(model.cluster_centers_), np.int64)
+        blocks = _of_width(scan(args.files, options, reports), model.n_features_in_, reports)
+
+        def labelled() -> Iterator[Block]:
+            for block in blocks:
+                values = scaled(saved.scaler, block.values)
+                labels = model.predict(values) if len(values) else np.empty(0, np.int32)
+                sizes[:] += np.bincount(labels, minlength=len(sizes))
+                write(block._replace(values=values), labels)
+                yield block
+
+        with label_writer(args, outputs, model) as write:
+            if args.plot:  # Only a picture needs the rows again.
+                X = FileRows(labelled(), reports)
+                Z = scaled_on_disk(saved.scaler, X)
+                outputs.write("plot", lambda path: _draw_clusters(path, X, Z, model.predict(Z.parts), saved))
+            else:
+                for _ in labelled():
+                    pass
+    report.print_files(reports)
     print()
-    _print_clusters(labels, scaler, model, inputs)
+    summary = _report_clusters(sizes, saved, reports)
     if args.labels is None:
         print("Add --labels OUT to write each row's cluster.")
+    return summary
 
 
-def sweep(args: Namespace) -> None:
+def sweep(args: Namespace) -> dict[str, Any]:
     """Score several numbers of clusters, and suggest one."""
-    outputs = _outputs(args)
-    inputs = _read(args, args.columns)
-    with inputs.naming_files():
-        _, X = _prepare_to_fit(args, inputs, args.k[-1])
-        result = gpukm.sweep(X, args.k, **_fit_parameters(args))
-    outputs.write(plot=lambda path: write_picture(path, lambda ax: gpukm.plot.sweep(result, ax=ax), grid=2))
+    with _outputs(args) as outputs:
+        reports: list[Report] = []
+        _, Z = _prepare_to_fit(args, FileRows(scan(args.files, _options(args), reports), reports), args.k[-1])
+        result = gpukm.sweep(Z.parts, args.k, **_fit_parameters(args))
+        outputs.write("plot", lambda path: write_picture(path, lambda ax: gpukm.plot.sweep(result, ax=ax), 2))
     print(f"\n{result!r}")
     if not (result.silhouette >= 0.25).any():
         print("No silhouette reaches 0.25, so the rows form no distinct groups at these k.")
+    summary = report.summarize(reports) | {"k": result.ks.tolist(), "best_k": result.best_k}
+    for score in ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin"):
+        summary[score] = [value if np.isfinite(value) else None for value in getattr(result, score).tolist()]
+    return summary
 
 
 def demo(args: Namespace) -> None:
@@ -94,7 +120,8 @@ def demo(args: Namespace) -> None:
         model = gpukm.KMeans(k, device=args.device, random_state=0).fit(X)
         print(f"{which}: {time.perf_counter() - start:.2f} s on {model.device_}")
     print(f"\n{_outcome(model)}")
-    report.print_clusters(model.labels_, model.cluster_centers_.round(2) + 0.0, [f"x{j}" for j in range(d)])
+    sizes = np.bincount(model.labels_, minlength=k)
+    report.print_clusters(sizes, model.cluster_centers_.round(2) + 0.0, [f"x{j}" for j in range(d)])
     labels, distances = model.nearest(sources)
     print(
         f"\nFound {len(np.unique(labels))} of the {k} hidden centres, each to within {distances.max():.3f}."
@@ -109,72 +136,74 @@ def info(args: Namespace) -> None:
 
 
 def _outputs(args: Namespace, *more_inputs: Path) -> Outputs:
-    paths = {"labels": args.labels, "model": args.model, "plot": args.plot}
-    return Outputs(paths, [*args.files, *more_inputs], args.keep)
+    args.files = find_files(args.files)
+    starts = [args.init] if isinstance(args.init, Path) else []
+    return Outputs(args, [*args.files, *more_inputs, *starts])
 
 
-def _read(args: Namespace, columns: list[str] | None, by_position: bool = False) -> Inputs:
-    request = Request(columns, by_position, args.exclude, args.keep, args.skip_bad_rows)
-    options = CsvOptions(**{field.name: getattr(args, field.name) for field in fields(CsvOptions)})
-    inputs = Inputs(args.files, request, options)
-    if args.labels and args.labels.suffix.lower() != ".npy":
-        inputs.database  # noqa: B018  A missing library shows now, not after a long fit.
-    report.describe_inputs(inputs)
-    return inputs
+def _options(args: Namespace) -> Options:
+    given = {field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}
+    return Options(**given, in_terminal=True)
+
+
+def _setting_aside(blocks: Iterator[Block], file: IO[bytes]) -> Iterator[Block]:
+    """Keep on disk, until the fit has ended, what will be written beside each block's labels."""
+    n_rows = 0
+    for block in blocks:
+        rows = slice(n_rows, n_rows := n_rows + len(block.values))
+        append(file, pickle.dumps((rows, block.usable, block.kept)))
+        yield block
+
+
+def _taken_back(file: IO[bytes]) -> Iterator[tuple[slice, np.ndarray, list[Any]]]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
+
+
+def _of_width(blocks: Iterator[Block], width: int, reports: list[Report]) -> Iterator[Block]:
+    for block in blocks:
+        if len(names := reports[0].columns) != width:
+            raise ValueError(
+                f"The model takes {width} columns, but {reports[0].path} gives {len(names)}: "
+                f"{listing(names)}. Choose them with --columns, --exclude or --use-ids."
+            )
+        yield block
 
 
 def _fit_parameters(args: Namespace) -> dict[str, Any]:
-    shared = {name: getattr(args, name) for name in ("n_init", "device", "metric")}
+    shared = {name: getattr(args, name) for name in ("n_init", "max_iter", "refine", "device", "metric")}
     return shared | {"random_state": args.seed, "verbose": args.progress}
 
 
-def _prepare_to_fit(
-    args: Namespace, inputs: Inputs, k: int
-) -> tuple[StandardScaler | None, list[np.ndarray]]:
-    if (n_rows := sum(map(len, inputs.arrays))) < k:
-        raise ValueError(f"{k:,} clusters need at least as many rows, and there are {n_rows:,}. Lower -k.")
-    report.warn_of_ruling_columns(inputs, args.standardize)
-    scaler = fit_scaler(inputs.arrays) if args.standardize else None
-    return scaler, scaled(scaler, inputs.arrays)
+def _prepare_to_fit(args: Namespace, X: FileRows, k: int) -> tuple[StandardScaler | None, FileRows]:
+    """Return the scaler, if one is asked for, and the rows as the model will see them."""
+    report.print_files(X.reports)
+    if len(X) < k:
+        raise ValueError(f"{k:,} clusters need at least as many rows, and there are {len(X):,}. Lower -k.")
+    report.warn_of_ruling_columns(X, bool(args.columns or args.use_ids), args.standardize)
+    scaler = fit_scaler(X) if args.standardize else None
+    return scaler, scaled_on_disk(scaler, X)
 
 
 def _outcome(model: gpukm.KMeans) -> str:
     return f"Inertia {model.inertia_:.7g} after {model.n_iter_} iteration{'s' * (model.n_iter_ != 1)}."
 
 
-def _save(path: Path, scaler: StandardScaler | None, model: gpukm.KMeans, inputs: Inputs) -> None:
-    from sklearn.pipeline import make_pipeline
-
-    model.set_params(verbose=0)
-    first = copy.copy(scaler or model)
-    if inputs.named:
-        first.feature_names_in_ = np.array(inputs.columns, dtype=object)
-    gpukm.save(make_pipeline(first, model) if scaler else first, path)
-
-
-def _in_file_units(scaler: StandardScaler | None, model: Any) -> np.ndarray:
-    centers = model.cluster_centers_.astype(np.float64)
-    return scaler.inverse_transform(centers) if scaler else centers
+def _report_clusters(sizes: np.ndarray, saved: SavedModel, reports: list[Report]) -> dict[str, Any]:
+    centers = saved.centers_in_file_units()
+    if saved.model.metric == "cosine":
+        print(f"Centres are directions of length 1{', among standardised rows' if saved.scaler else ''}.")
+        centers = saved.model.cluster_centers_
+    report.print_clusters(sizes, centers, reports[0].columns)
+    return report.summarize(reports) | {"sizes": sizes.tolist(), "centers": centers.tolist()}
 
 
-def _print_clusters(labels: np.ndarray, scaler: StandardScaler | None, model: Any, inputs: Inputs) -> None:
-    if model.metric == "cosine":
-        print(f"Centres are directions of length 1{', among standardised rows' if scaler else ''}.")
-        scaler = None
-    report.print_clusters(labels, _in_file_units(scaler, model), inputs.columns)
-
-
-def _draw_clusters(
-    path: Path,
-    inputs: Inputs,
-    X: list[np.ndarray],
-    labels: np.ndarray,
-    scaler: StandardScaler | None,
-    model: Any,
-) -> None:
-    centers = model.cluster_centers_
-    if len(inputs.columns) <= 2:  # No projection, so the axes can be in the file's units.
-        X, centers = inputs.arrays, _in_file_units(scaler, model)
-    if model.metric == "cosine":
+def _draw_clusters(path: Path, X: FileRows, Z: FileRows, labels: np.ndarray, saved: SavedModel) -> None:
+    rows, centers = Z.parts, saved.model.cluster_centers_
+    if X.shape[1] <= 2:  # No projection, so the axes can be in the file's units.
+        rows, centers = X.parts, saved.centers_in_file_units()
+    if saved.model.metric == "cosine":
         centers = None
-    write_picture(path, lambda ax: gpukm.plot.clusters(X, labels, centers, names=inputs.columns, ax=ax))
+    write_picture(path, lambda ax: gpukm.plot.clusters(rows, labels, centers, names=X.columns, ax=ax))

@@ -2,78 +2,77 @@
 
 import importlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpukm.api.atomic import check_writable, replacing
-from gpukm.cli.inputs import Inputs
+from gpukm.files.paths import STANDARD_INPUT
+from gpukm.files.scan import require_arrow
 
-LABEL_COLUMN = "cluster"
+STANDARD_OUTPUT = Path("-")
 SUFFIXES = {"labels": (".npy", ".csv", ".parquet"), "plot": (".png", ".svg", ".pdf", ".jpg", ".jpeg")}
-# What a spreadsheet would run as a formula.
-_FORMULA = r"^\s*[-+=@]|^[\t\r]"
 
 
-class Outputs:
-    def __init__(self, paths: Mapping[str, Path | None], inputs: Sequence[Path], keep: Sequence[str]) -> None:
-        """`paths` maps the options labels, model and plot to their values."""
-        self.paths = {option: path for option, path in paths.items() if path is not None}
+def added_columns(args: Namespace) -> list[str]:
+    return ["cluster", "distance"] if args.distances else ["cluster"]
+
+
+class Outputs(ExitStack):
+    """Hands out drafts, and puts them in place if its `with` block ends well."""
+
+    def __init__(self, args: Namespace, inputs: Sequence[Path]) -> None:
+        super().__init__()
+        given = {"labels": None if args.labels == STANDARD_OUTPUT else args.labels}
+        given |= {"model": args.model, "plot": args.plot}
+        self.paths = {option: path for option, path in given.items() if path is not None}
         claimed: dict[Path, str] = {}
         for option, path in self.paths.items():
-            if any(path.exists() and os.path.samefile(path, source) for source in inputs):
+            # Descriptor 0 is the file that a shell has put on standard input.
+            sources = (os.stat(0 if source == STANDARD_INPUT else source) for source in inputs)
+            if path.exists() and any(os.path.samestat(path.stat(), source) for source in sources):
                 raise ValueError(f"--{option} {path} would overwrite an input. Give it another name.")
             if option in SUFFIXES and path.suffix.lower() not in SUFFIXES[option]:
                 raise ValueError(f"--{option} {path} must end in one of {', '.join(SUFFIXES[option])}.")
             if (other := claimed.setdefault(check_writable(path), option)) != option:
                 raise ValueError(f"--{other} and --{option} both name {path}.")
-        if keep and self.paths.get("labels", Path(".npy")).name.lower().endswith(".npy"):
-            raise ValueError("--keep needs --labels with a .csv or .parquet file.")
-        if len({name.lower() for name in [*keep, LABEL_COLUMN]}) <= len(keep):
-            raise ValueError(
-                f"--keep names a column twice, or names {LABEL_COLUMN!r}, which the labels take."
-            )
+        _check_label_options(args)
         if "plot" in self.paths:
             importlib.import_module("gpukm.plot")  # A missing library shows now, not after a long fit.
 
-    def write(self, **writers: Callable[[Path], object]) -> None:
-        """Have each writer fill a draft, then put the drafts in place."""
-        with ExitStack() as drafts:
-            for option, path in self.paths.items():
-                try:
-                    writers[option](drafts.enter_context(replacing(path)))
-                except OSError as error:
-                    raise OSError(f"Cannot write {path}: {error.strerror or error}") from error
+    def draft(self, option: str) -> Path:
+        return self.enter_context(replacing(self.paths[option]))
+
+    @contextmanager
+    def blaming(self, option: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if option not in self.paths:
+                raise
+            raise OSError(f"Cannot write {self.paths[option]}: {error.strerror or error}") from error
+
+    def write(self, option: str, writer: Callable[[Path], object]) -> None:
+        """Have `writer` fill a draft, if the option was given."""
+        if option in self.paths:
+            with self.blaming(option):
+                writer(self.draft(option))
 
 
-def write_labels(path: Path, labels: np.ndarray, inputs: Inputs) -> None:
-    labels, suffix = inputs.in_file_order(labels), path.suffix.lower()
-    if suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, labels)
-        return
-    database = inputs.database
-    import duckdb
-
-    columns = []
-    for i, name in enumerate(inputs.request.keep):
-        cell = f"k{i}"
-        if suffix == ".csv":
-            name = f"'{name}" if name[0] in "-+=@" else name
-            text = f"{cell}::VARCHAR"
-            is_number = rf"regexp_full_match({text}, '[-+]?[\d.,]+([eE][-+]?\d+)?')"
-            cell = f"if(regexp_matches({text}, '{_FORMULA}') AND NOT {is_number}, '''' || {text}, {text})"
-        columns.append(duckdb.SQLExpression(cell).alias(name))
-    database.register("labels", {LABEL_COLUMN: labels})
-    table = database.sql("FROM kept POSITIONAL JOIN labels" if columns else "FROM labels")
-    table = table.select(*columns, LABEL_COLUMN)
-    try:
-        (table.write_csv if suffix == ".csv" else table.write_parquet)(str(path), use_tmp_file=False)
-    except duckdb.Error as error:
-        raise OSError(str(error).rpartition(": ")[2]) from error
+def _check_label_options(args: Namespace) -> None:
+    if args.labels and args.labels.suffix.lower() != ".npy":
+        require_arrow()  # A missing library shows now, not after a long fit.
+    elif args.keep or args.distances:
+        option = "--keep" if args.keep else "--distances"
+        raise ValueError(f"{option} needs --labels with a .csv or .parquet file, or with -.")
+    names = [name.lower() for name in [*args.keep, *added_columns(args)]]
+    if len(set(names)) < len(names):
+        taken = " or ".join(map(repr, added_columns(args)))
+        raise ValueError(f"--keep names a column twice, or names {taken}, which the output has already.")
+    if args.json and args.labels == STANDARD_OUTPUT:
+        raise ValueError("--json and --labels - both need standard output. Write the labels to a file.")
 
 
 def write_picture(path: Path, draw: Callable[[Any], object], grid: int = 1) -> None:

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gpukm.cli.columns import Part, listing
-from gpukm.cli.inputs import Inputs
+from gpukm.files.blocks import Report
+from gpukm.files.reader import FileRows, describe
 
 MAX_PRINTED_COLUMNS = 24
 
@@ -24,56 +25,53 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def describe_inputs(inputs: Inputs) -> None:
-    for number, (path, part) in enumerate(zip(inputs.paths, inputs.parts, strict=True)):
-        _say(f"{path}: {len(part.values):,} rows")
-        first = inputs.parts[0]
-        if number == 0 or part.columns != first.columns:
-            _say(f"  columns used: {listing(part.columns)}")
-        if part.left_out and (number == 0 or part.left_out.keys() != first.left_out.keys()):
-            _say(f"  left out: {listing([f'{name} ({why})' for name, why in part.left_out.items()], 200)}")
-        for note in part.notes:
-            _say(f"  {note}")
-        if _ends_in_totals(part):
-            warn(f"the last row of {path} looks like totals, and is clustered like any other. Delete it.")
+def print_files(reports: Sequence[Report]) -> None:
+    for line in describe(reports):
+        _say(line)
 
 
-def _ends_in_totals(part: Part) -> bool:
-    if len(part.values) < 4 or isinstance(part.values, np.memmap):
-        return False
-    last, others = part.values[-1], part.values[:-1]
-    is_large = np.abs(last) > np.abs(others[:1000]).max(axis=0)
-    with np.errstate(all="ignore"):
-        is_total = is_large.any() and is_large & np.isclose(last, others.sum(axis=0, dtype=np.float64), 1e-3)
-    return 2 * int(np.sum(is_total)) >= len(last)
+def summarize(reports: Sequence[Report]) -> dict[str, Any]:
+    """What `--json` says of the input."""
+    files = [
+        {
+            "path": str(r.path),
+            "rows": r.n_rows,
+            "skipped": r.n_skipped,
+            "left_out": r.left_out,
+            "notes": r.notes,
+        }
+        for r in reports
+    ]
+    return {"files": files, "columns": reports[0].columns}
 
 
-def warn_of_ruling_columns(inputs: Inputs, standardized: bool) -> None:
+def warn_of_ruling_columns(X: FileRows, are_chosen: bool, standardized: bool) -> None:
     """Point out the two usual reasons for clusters that mean nothing: an id, and one wide column."""
-    values, names = inputs.arrays[0], inputs.columns
-    if len(names) < 2 or len(values) < 4:
+    values, names = X.parts[0], X.columns
+    if len(names) < 2 or len(values) < 5:
         return
     with np.errstate(all="ignore"):
         is_counter = (np.diff(values[:1000].astype(np.float64), axis=0) == 1).all(axis=0)
         variances = values[:: len(values) // 2000 + 1].var(axis=0, dtype=np.float64)
         widest = int(variances.argmax())
         share = variances[widest] / variances.sum()
-    if inputs.request.columns is None:
+    if not are_chosen:  # An array's columns are all used.
         for position in np.flatnonzero(is_counter):
             warn(f"column {names[position]!r} counts the rows. If it is an id, leave it out with --exclude.")
     if not standardized and share > 0.95 and not is_counter[widest]:
         warn(
             f"column {names[widest]!r} holds {share:.1%} of the variance, so it alone shapes the clusters. "
+            "If it is an id or a code, leave it out with --exclude. If it is a measurement, "
             "--standardize gives every column the same say."
         )
 
 
-def print_clusters(labels: np.ndarray, centers: np.ndarray, names: Sequence[str]) -> None:
+def print_clusters(sizes: np.ndarray, centers: np.ndarray, names: Sequence[str]) -> None:
     shown = len(names) if len(names) <= MAX_PRINTED_COLUMNS else 8
-    sizes = np.bincount(labels, minlength=len(centers))
+    n_rows = sizes.sum()
     rows = [["cluster", "rows", "share", *map(_printable, names[:shown])]]
     for number, (size, center) in enumerate(zip(sizes, centers[:, :shown], strict=True)):
-        rows.append([str(number), f"{size:,}", f"{size / len(labels):.1%}", *map(_figure, center)])
+        rows.append([str(number), f"{size:,}", f"{size / n_rows:.1%}", *map(_figure, center)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))

@@ -1,31 +1,39 @@
-"""Standardise the arrays of several files alike, a block at a time."""
+"""Standardise rows that may not fit in memory, a block at a time."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from gpukm.backend.pairwise import spans
 from gpukm.data.source import center_dtype
+from gpukm.files.blocks import Block
+from gpukm.files.reader import FileRows
 
 BLOCK_VALUES = 1 << 18
 
 
-def _blocks(array: np.ndarray) -> list[slice]:
-    return list(spans(len(array), max(BLOCK_VALUES // array.shape[1], 1)))
+def _blocks(X: FileRows) -> Iterator[np.ndarray]:
+    for part in X.parts:
+        for span in spans(len(part), max(BLOCK_VALUES // part.shape[1], 1)):
+            yield part[span]
 
 
-def fit_scaler(arrays: list[np.ndarray]) -> StandardScaler:
+def fit_scaler(X: FileRows) -> StandardScaler:
     scaler = StandardScaler()
-    for array in arrays:
-        for block in _blocks(array):
-            scaler.partial_fit(np.asarray(array[block], np.float64))
+    for block in _blocks(X):
+        scaler.partial_fit(np.asarray(block, np.float64))
     return scaler
 
 
-def scaled(scaler: StandardScaler | None, arrays: list[np.ndarray]) -> list[np.ndarray]:
+def scaled(scaler: StandardScaler | None, values: np.ndarray) -> np.ndarray:
+    if scaler is None or not len(values):
+        return values
+    return scaler.transform(np.asarray(values, center_dtype(values.dtype)))
+
+
+def scaled_on_disk(scaler: StandardScaler | None, X: FileRows) -> FileRows:
     if scaler is None:
-        return arrays
-    results = [np.empty(array.shape, center_dtype(array.dtype)) for array in arrays]
-    for array, result in zip(arrays, results, strict=True):
-        for block in _blocks(array):
-            result[block] = scaler.transform(np.asarray(array[block], result.dtype))
-    return results
+        return X
+    blocks = (Block(scaled(scaler, values), np.ones(len(values), bool)) for values in _blocks(X))
+    return FileRows(blocks, X.reports)

@@ -1,13 +1,16 @@
 import csv
+import io
+import json
 import os
 import resource
 import shlex
+import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +19,8 @@ from PIL import Image
 
 import gpukm
 from gpukm.cli import main
+from gpukm.files import arrays, text
+from tests.support.new_process import run_script
 
 # Age splits these people into the first three and the last three; income, the wider column, does not.
 PEOPLE = """\
@@ -92,15 +97,13 @@ def test_a_mixed_table_is_swept_segmented_saved_and_applied_to_another(run):
 def test_the_fit_is_the_librarys_on_the_files_joined_in_order(run, metric):
     X = np.random.default_rng(0).normal(size=(90, 2))
     pd.DataFrame(X[:30], columns=["a", "b"]).to_csv("one.csv")
-    with duckdb.connect() as connection:
-        connection.register("t", {"b": X[30:60, 1].copy(), "a": X[30:60, 0].copy()})
-        connection.sql("FROM t").write_parquet("two.parquet")
+    pd.DataFrame({"b": X[30:60, 1], "a": X[30:60, 0]}).to_parquet("two.parquet")
     np.save("three.npy", X[60:])
     options = f"-k 5 --seed 7 --metric {metric} --device cpu --model m.npz --labels out.parquet --plot p.png"
     assert run(f"fit one.csv two.parquet three.npy {options}").status == 0
     expected = gpukm.KMeans(5, random_state=7, metric=metric).fit(X)
     assert_array_equal(gpukm.load("m.npz").cluster_centers_, expected.cluster_centers_)
-    assert_array_equal(duckdb.read_parquet("out.parquet").fetchnumpy()["cluster"], expected.labels_)
+    assert_array_equal(pd.read_parquet("out.parquet")["cluster"], expected.labels_)
 
 
 def test_a_model_from_python_labels_files(run):
@@ -129,7 +132,7 @@ def test_skipped_rows_keep_their_place_and_kept_text_stays_text(run):
     assert names == ("name", "Ann", "'=1+1", "Doe, J", "Dee", "Eli", "Fay", "-4.5", "'@cmd")
     assert (ids[-2:], labels) == (("007", "8"), ("cluster", *"000000", "-1", "0"))
     run(f"{command} out.parquet")
-    assert duckdb.read_parquet("out.parquet").fetchall()[1] == ("=1+1", "2", 0)
+    assert pd.read_parquet("out.parquet").iloc[1].tolist() == ["=1+1", "2", 0]
 
 
 def test_odd_column_names_reach_every_output_as_text(run):
@@ -140,10 +143,78 @@ def test_odd_column_names_reach_every_output_as_text(run):
 
 
 def test_columns_that_would_rule_the_result_are_pointed_out(run):
+    np.save("counted.npy", np.c_[np.arange(9), np.ones(9)])
+    assert "'column1' counts the rows" in run("fit counted.npy -k 2").err
+    assert "--standardize" in run("fit people.csv -k 2").err
+
+
+def test_ids_and_totals_are_left_out_and_options_bring_them_back(run):
     Path("totals.csv").write_text(PEOPLE + "21,Total,246,39,303000\n")
-    warnings = run("fit people.csv -k 2").err
-    assert "'id' counts the rows" in warnings and "--standardize" in warnings
-    assert "looks like totals" in run("fit totals.csv -k 2").err
+    out = run("fit totals.csv -k 1 --labels out.npy").out
+    assert "left out: id (id), name (text)" in out and "row 7 holds totals" in out
+    assert_array_equal(np.load("out.npy"), [0] * 6 + [-1])
+    out = run("fit totals.csv -k 1 --use-ids --totals none").out
+    assert "7 rows" in out and "columns used: id, age" in out
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_a_kept_column_whose_type_differs_between_files_keeps_its_values(run, output):
+    pd.DataFrame({"x": [1.5], "ref": [7]}).to_parquet("a.parquet")
+    pd.DataFrame({"x": [2.5], "ref": [0.5]}).to_parquet("b.parquet")
+    Path("c.csv").write_text("x,ref\n3.5,00001\n")
+    run(f"fit a.parquet b.parquet c.csv -k 1 --columns x --keep ref --labels {output}")
+    written = pd.read_csv(output, dtype=str) if output == "out.csv" else pd.read_parquet(output)
+    assert written["ref"].tolist() == ["7", "0.5", "00001"]
+    run("fit a.parquet a.parquet -k 1 --columns x --keep ref --labels same.parquet")
+    assert pd.read_parquet("same.parquet")["ref"].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("command", ["predict m.npz", "fit -k 2 --init m.npz"])
+def test_a_pipe_goes_in_and_only_labels_come_out(run, monkeypatch, command):
+    gpukm.KMeans.from_centers([[0, 0], [10, 0]]).save("m.npz")
+    piped = b"who,x,y\na,3,4\nb,,1\nc,-3,-4\nd,10,0\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(piped))))
+    outcome = run(f"{command} - --labels - --keep who --distances --skip-bad-rows")
+    assert outcome.out == "who,cluster,distance\na,0,5\nb,-1,\nc,0,5\nd,1,0\n"
+    assert "columns used: x, y" in outcome.err
+
+
+def test_json_gives_the_result_of_each_command(run):
+    fitted = json.loads(run(f"{FIT} --model m.npz --json").out)
+    assert (fitted["columns"], fitted["sizes"]) == (["age", "visits", "income"], [3, 3])
+    assert fitted["files"][0]["left_out"] == {"id": "excluded", "name": "text"}
+    assert_allclose(sorted(fitted["centers"]), [[21, 2, 50000], [61, 11, 51000]])
+    assert fitted["inertia"] == gpukm.load("m.npz")[1].inertia_
+    assert json.loads(run("predict m.npz people.csv --json").out)["centers"] == fitted["centers"]
+    swept = json.loads(run("sweep people.csv -k 1:3 --standardize --n-init 5 --json").out)
+    assert (swept["k"], swept["best_k"], swept["silhouette"][0]) == ([1, 2, 3], 2, None)
+
+
+def test_the_start_and_the_effort_reach_the_fit(run):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    np.save("x.npy", X)
+    run("fit x.npy -k 9 --init random --refine 2 --max-iter 1 --model m.npz")
+    expected = gpukm.KMeans(9, init="random", n_init=1, refine=2, max_iter=1, random_state=0).fit(X)
+    assert_array_equal(gpukm.load("m.npz").cluster_centers_, expected.cluster_centers_)
+
+
+def test_a_table_of_centres_is_in_the_files_units_and_matched_by_name(run):
+    Path("start.csv").write_text("income,visits,age\n51000,11,61\n50000,2,21\n")
+    run("fit people.csv -k 2 --standardize --init start.csv --labels out.npy")
+    assert_array_equal(np.load("out.npy"), [1, 1, 1, 0, 0, 0])
+
+
+def test_predict_holds_neither_the_rows_nor_the_labels(run, monkeypatch):
+    monkeypatch.setattr(arrays, "BLOCK_VALUES", 4000)
+    X = np.random.default_rng(0).normal(size=(500_000, 2))
+    np.save("x.npy", X)
+    run("fit points.npy -k 2 --standardize --model m.npz")
+    tracemalloc.start()
+    run("predict m.npz x.npy --labels out.npy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(np.load("out.npy"), gpukm.load("m.npz").predict(X))
+    assert peak < 2 * len(X)
 
 
 def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
@@ -161,14 +232,14 @@ def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
         ("fit people.csv -k 0", "at least 1"),
         ("fit people.csv -k 7 --labels out.csv", "there are 6"),
         ("fit absent.csv -k 2", "absent.csv: No such file"),
-        ("fit . -k 2", "folder"),
+        ("fit . -k 2", "several kinds of file"),
         ("fit people.csv -k 2 --columns age,height", "no column 'height'"),
         ("fit people.csv -k 2 --columns name", "'name', row 1: 'Ann'"),
         ("fit people.csv -k 2 --device gpu", "device must be"),
         ("fit people.csv -k 2 --device cuda:63", "GPU"),
         ("fit people.csv -k 2 --encoding klingon", "unknown encoding"),
-        ("fit people.csv points.npy -k 2", "points.npy: expected the 4 columns"),
-        ("fit points.npy holes.npy -k 2 --model out.npz", "holes.npy contains NaN at row 3, column 1"),
+        ("fit people.csv points.npy -k 2", "points.npy: expected the 3 columns"),
+        ("fit points.npy holes.npy -k 2 --model out.npz", "holes.npy: column 'column2', row 4"),
         ("fit cube.npy -k 2", "shape (2, 2, 2)"),
         ("fit cut.npy -k 2", "not a whole .npy"),
         ("fit people.csv -k 2 --labels ./people.csv", "overwrite an input"),
@@ -177,6 +248,11 @@ def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
         ("fit people.csv -k 2 --labels out.xlsx", "must end in"),
         ("fit people.csv -k 2 --labels out.csv --plot absent/p.png", "no folder"),
         ("fit people.csv -k 2 --keep id", "--keep needs --labels"),
+        ("fit people.csv -k 2 --labels out.npy --distances", "--distances needs --labels"),
+        ("fit people.csv -k 2 --labels - --json", "both need standard output"),
+        ("fit points.npy -k 2 --init points.npy", "has 4 centres of 2 columns"),
+        ("fit people.csv -k 2 --init model.csv --model model.csv", "overwrite an input"),
+        ("predict model.csv points.npy holes.npy --labels out.csv", "holes.npy: column"),
         ("predict people.csv people.csv", "not a gpukm model"),
         ("predict model.csv people.csv --labels model.csv", "overwrite an input"),
         ("predict model.csv people.csv", "no column 'weight'"),
@@ -219,12 +295,24 @@ def test_ctrl_c_leaves_no_file(run, monkeypatch):
     assert (outcome.status, outcome.err, contents()) == (130, "gpukm: interrupted\n", before)
 
 
-def test_arrays_need_no_duckdb_and_tables_say_that_they_do(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    monkeypatch.delitem(sys.modules, "gpukm.cli.tables", raising=False)
-    assert run("fit points.npy -k 2 --labels out.npy").status == 0
-    for command in "fit people.csv -k 2", "fit points.npy -k 2 --labels out.csv":
-        assert "pip install duckdb" in run(command).err
+def test_sigterm_leaves_no_file(run, monkeypatch):
+    run(f"{FIT} --model m.npz")
+    monkeypatch.setattr(gpukm.KMeans, "predict", lambda *args: signal.raise_signal(signal.SIGTERM))
+    before, outcome = contents(), run("predict m.npz people.csv --labels out.csv")
+    assert (outcome.status, contents()) == (143, before)
+
+
+def test_arrays_need_no_arrow_and_tables_say_that_they_do():
+    script = """
+        import sys
+        sys.modules["pyarrow"] = sys.modules["pandas"] = None
+        from gpukm.cli import main
+        sys.stderr = sys.stdout
+        for files in "points.npy --labels out.npy", "people.csv", "points.npy --labels out.csv":
+            main(["fit", "-k", "2", *files.split()])
+    """
+    out = run_script(script.replace("import sys", f"import os, sys; os.chdir({os.getcwd()!r})"))
+    assert out.count("pip install pyarrow") == 2 and len(np.load("out.npy")) == 4
 
 
 def test_the_demo_finds_its_hidden_centres(run):
@@ -236,10 +324,12 @@ def test_info_names_both_kinds_of_device(run):
     assert {"cpu", "cuda"} <= {line.partition(":")[0] for line in run("info").out.splitlines()}
 
 
-def test_kept_columns_stay_beside_their_labels_in_a_long_file(run):
-    duckdb.sql("SELECT i AS id, i % 7 // 4 AS x FROM range(300000) AS t(i)").write_csv("long.csv")
+@pytest.mark.parametrize("command", ["predict m.npz", "fit -k 2 --init m.npz"])
+def test_kept_columns_stay_beside_their_labels_in_a_long_file(run, monkeypatch, command):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 5000)
+    pd.DataFrame({"id": range(3000), "x": np.arange(3000) % 7 // 4}).to_csv("long.csv", index=False)
     gpukm.KMeans.from_centers([[0], [1]]).save("m.npz")
-    run("predict m.npz long.csv --columns x --keep id --labels out.csv")
+    run(f"{command} long.csv --columns x --keep id --labels out.csv")
     assert_array_equal(pd.read_csv("out.csv"), pd.read_csv("long.csv"))
 
 

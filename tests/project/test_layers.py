@@ -1,4 +1,4 @@
-"""Imports run one way: cli -> plot -> api -> algorithm -> data -> backend."""
+"""Imports run one way: cli -> plot -> files -> api -> algorithm -> data -> backend."""
 
 import ast
 from importlib.util import resolve_name
@@ -10,7 +10,7 @@ from tests import ROOT
 from tests.support.new_process import run_script
 
 # The package itself gathers the api, so only what lies above that may import from it.
-LAYERS = ["backend", "data", "algorithm", "api", "__init__", "plot", "cli", "__main__"]
+LAYERS = ["backend", "data", "algorithm", "api", "files", "__init__", "plot", "cli", "__main__"]
 # Libraries that one part of the package wraps for the rest.
 OWNERS = {"numba": "backend/cpu", "llvmlite": "backend/cpu", "cupy": "backend/cuda", "triton": "backend/cuda"}
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("gpukm/**/*.py"))
@@ -44,6 +44,6 @@ def test_a_small_fit_in_a_fresh_process_loads_nothing_heavy():
         import sys, numpy, gpukm
         X = numpy.random.default_rng(0).random((500, 8))
         gpukm.KMeans(random_state=0).fit(X).predict(X)
-        print(*{"numba", "cupy", "triton", "matplotlib", "dask", "duckdb"} & set(sys.modules))
+        print(*{"numba", "cupy", "triton", "matplotlib", "dask"} & set(sys.modules))
     """
     assert run_script(script, GPUKM_KERNELS=None) == ""

@@ -1,0 +1,155 @@
+"""`gpukm fit` and `predict` on Parquet and CSV files larger than the memory that they may allocate (Linux).
+
+The cap is RLIMIT_DATA. It counts all that a process allocates, but not the system's file cache.
+"""
+
+import argparse
+import io
+import resource
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import gpukm  # isort: skip  It chooses Arrow's allocator under a cap, so it comes first.
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from benchmarks.measure import Timed, Worker, alternate, median_seconds, timed
+from benchmarks.options import positive_int
+from benchmarks.report import figure, mebibytes, print_header, print_row
+from gpukm.cli import main
+
+N_CLUSTERS = 64
+EMBEDDING_WIDTH, SHARD_ROWS, FILES_TO_CAP = 256, 1 << 17, 4
+CSV_WIDTH, CSV_BLOCK_ROWS = 16, 1 << 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--cap", type=positive_int, default=768, help="in MiB")
+    parser.add_argument("--csv", type=positive_int, default=1024, help="the CSV file's size in MiB")
+    parser.add_argument("--folder", help="where to write the files; the default is the temporary folder")
+
+
+def _blobs(n_rows: int, width: int, seed: int) -> np.ndarray:
+    centers = np.random.default_rng(0).random((N_CLUSTERS, width), np.float32)
+    rng = np.random.default_rng(seed + 1)
+    return rng.random((n_rows, width), np.float32) + centers[rng.integers(N_CLUSTERS, size=n_rows)]
+
+
+def _write_shards(folder: Path, n_shards: int) -> None:
+    """Write the same rows as Parquet shards of one row group each, and as raw floats."""
+    (folder / "shards").mkdir()
+    with (folder / "rows.float32").open("wb") as raw:
+        for number in range(n_shards):
+            rows = _blobs(SHARD_ROWS, EMBEDDING_WIDTH, number)
+            raw.write(rows)
+            offsets = np.arange(0, rows.size + 1, EMBEDDING_WIDTH, np.int32)
+            ids = np.arange(SHARD_ROWS) + number * SHARD_ROWS
+            table = pa.table({"id": ids, "embedding": pa.ListArray.from_arrays(offsets, rows.ravel())})
+            pq.write_table(table, folder / f"shards/part-{number}.parquet", use_dictionary=False)
+
+
+def _write_csv(path: Path, size: int) -> int:
+    n_rows = 0
+    with path.open("wb") as file:
+        while file.tell() < size:
+            rows = _blobs(CSV_BLOCK_ROWS, CSV_WIDTH, n_rows)
+            columns = {"id": np.arange(len(rows)) + n_rows} | {f"x{j}": x for j, x in enumerate(rows.T)}
+            pyarrow.csv.write_csv(
+                pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=not n_rows)
+            )
+            n_rows += len(rows)
+    return n_rows
+
+
+def _decode(folder: Path) -> None:
+    for path in folder.glob("shards/*"):
+        shard = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+        for batch in shard.iter_batches(8192, columns=["embedding"]):
+            batch["embedding"].flatten().to_numpy()
+
+
+def _fit_map(folder: Path) -> np.ndarray:
+    X = np.memmap(folder / "rows.float32", np.float32, "r").reshape(-1, EMBEDDING_WIDTH)
+    return gpukm.KMeans(N_CLUSTERS, n_init=1, random_state=0).fit(X).labels_
+
+
+def _command(folder: Path, command: str) -> None:
+    with redirect_stdout(io.StringIO()):
+        if main([word.format(folder) for word in command.split()]):
+            raise RuntimeError(f"gpukm {command} failed")
+
+
+def _time_under_cap(cap: int, job: Callable[..., object], *arguments: object) -> Timed:
+    try:
+        np.empty(cap, np.uint8)
+    except MemoryError:
+        return timed(lambda: job(*arguments))
+    raise RuntimeError("this system does not enforce RLIMIT_DATA")
+
+
+def _measure(args: argparse.Namespace, jobs: dict[str, tuple]) -> dict[str, list[Timed]]:
+    """Run each job in a new process under the cap, and print its median time."""
+    cap = args.cap << 20
+
+    def run_job(job: tuple) -> Timed:
+        with Worker() as worker:
+            worker.call(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap))  # Before any import.
+            return worker.call(_time_under_cap, cap, *job)
+
+    runs = alternate({name: lambda _, job=job: run_job(job) for name, job in jobs.items()}, args.repeats)
+    print_header("Job", "Seconds")
+    for name, own in runs.items():
+        print_row(name, figure(median_seconds(own)))
+    return runs
+
+
+def _parquet(args: argparse.Namespace, folder: Path) -> None:
+    n_shards = -(-FILES_TO_CAP * (args.cap << 20) // (4 * EMBEDDING_WIDTH * SHARD_ROWS))
+    _write_shards(folder, n_shards)
+    size = sum(path.stat().st_size for path in folder.glob("shards/*"))
+    print(
+        f"{n_shards * SHARD_ROWS:,} x {EMBEDDING_WIDTH} float32 in {n_shards} files, {mebibytes(size)} MiB:\n"
+    )
+    fit = f"fit {{0}}/shards -k {N_CLUSTERS} --model {{0}}/m.npz --labels {{0}}/fitted.npy"
+    predict = "predict {0}/m.npz {0}/shards --keep id --labels {0}/predicted.parquet"
+    jobs = {
+        "One decoding by PyArrow": (_decode, folder),
+        "The fit on a memory map": (_fit_map, folder),
+        "`gpukm fit`": (_command, folder, fit),
+        "`gpukm predict --keep id`": (_command, folder, predict),
+    }
+    decoding, mapped, fitting, _ = _measure(args, jobs).values()
+    ratio = median_seconds(fitting) / (median_seconds(decoding) + median_seconds(mapped))
+    labels = np.load(folder / "fitted.npy"), pq.read_table(folder / "predicted.parquet")["cluster"]
+    same = all(np.array_equal(own, mapped[0].result) for own in labels)
+    print(f"\n`gpukm fit` takes {figure(ratio)}x the first two. Same labels: {'yes' if same else 'NO'}.")
+
+
+def _csv(args: argparse.Namespace, folder: Path) -> None:
+    n_rows = _write_csv(folder / "t.csv", args.csv << 20)
+    size = (folder / "t.csv").stat().st_size
+    print(f"{n_rows:,} rows with an id and {CSV_WIDTH} numbers, {mebibytes(size)} MiB of CSV:\n")
+    fit = f"fit {{0}}/t.csv -k {N_CLUSTERS} --standardize --model {{0}}/m.npz --labels {{0}}/fitted.npy"
+    predict = "predict {0}/m.npz {0}/t.csv --keep id --labels {0}/predicted.csv"
+    jobs = {"`gpukm fit --standardize`": fit, "`gpukm predict --keep id`": predict}
+    _measure(args, {name: (_command, folder, command) for name, command in jobs.items()})
+    predicted = pyarrow.csv.read_csv(folder / "predicted.csv")["cluster"]
+    print(f"\nSame labels: {'yes' if np.array_equal(np.load(folder / 'fitted.npy'), predicted) else 'NO'}.")
+
+
+PARTS = {"parquet": _parquet, "csv": _csv}
+
+
+def run(args: argparse.Namespace) -> None:
+    print(f"k={N_CLUSTERS} on blobs, under a cap of {args.cap} MiB; medians of {args.repeats}.")
+    print("Times include loading the kernels, but not imports.")
+    gpukm.KMeans(N_CLUSTERS).fit(_blobs(SHARD_ROWS, EMBEDDING_WIDTH, 0))  # Fills the kernel cache.
+    for part in args.parts:
+        print()
+        with TemporaryDirectory(dir=args.folder) as folder:
+            PARTS[part](args, Path(folder))
