@@ -44,7 +44,7 @@ FORMS = {
     "aligned": "name       x      y\n Ann  1200.5  -2.25\n Bob    3000    4.5 \n Zoë 5400.75\t    6\n",
     "aligned under a title": "Our sales\n" + CLEAN.replace(",", "  "),
     "aligned with decimal commas": "x y\n1200,5 -2,25\n3000,0 4,5\n5400,75 6,0\n",
-    "single spaces with an empty cell": 'name note x y\nAnn a 1200.5 -2.25\n"B b"  3000 4.5\nZoë z 5400.75 6\n',
+    "single spaces and a gap": 'name note x y\nAnn a 1200.5 -2.25\n"B b"  3000 4.5\nZoë z 5400.75 6\n',
     "a doubled tab": CLEAN.replace(",", "\t").replace("3000", "\t3000"),
     "a doubled tab beside text with spaces": CLEAN.replace(",", "\t").replace("Bob", "Bob B\t"),
     "comments": "# made, by, hand\n#\n" + CLEAN.replace("Bob", '# 2nd, "late\nBob') + "# end\n",
