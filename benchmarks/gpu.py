@@ -15,8 +15,8 @@ from benchmarks.gpu_libraries import JUDGED_ROWS, LIBRARIES, Figures, empty_cach
 from benchmarks.measure import workers
 from benchmarks.options import add_libraries, positive_int
 from benchmarks.report import figure, mebibytes, print_header, print_row
+from gpukm.api.info import describe
 from gpukm.backend.cuda.discovery import probe
-from gpukm.backend.report import describe
 
 MATRIX_SIZE = 8192
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-k", "real or (triton and not interpreted)")

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measure import timed
 from gpukm.backend.cuda.discovery import import_cupy
-from gpukm.backend.pairwise import spans
+from gpukm.utils.spans import spans
 
 KINDS = ("blobs", "noise")
 BATCH_VALUES = 1 << 25

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.gpu_data import Shape, generate, gpu_seconds, peak_bytes, wrong_labels
 from benchmarks.libraries import ITERATIONS
-from gpukm.backend.cuda import open_cuda
+from gpukm.backend.cuda import kernel_fault
 from gpukm.backend.cuda.discovery import import_cupy
 
 JUDGED_ROWS = 1_000_000
@@ -35,7 +35,7 @@ def _gpukm(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
 
 def _gpukm_kernels(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
     """Refuses to pass the array code's figures off as those of the kernels."""
-    if fault := getattr(open_cuda(None), "fault", "Triton does not load"):
+    if fault := kernel_fault(None):
         raise RuntimeError(fault)
     return _gpukm(X, start, max_iter)
 

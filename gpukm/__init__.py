@@ -9,9 +9,10 @@ from gpukm.api.consensus import Consensus, consensus
 from gpukm.api.functions import Step, kmeans_plusplus, steps
 from gpukm.api.k_means import k_means
 from gpukm.api.kmeans import KMeans
+from gpukm.api.loading import load
 from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.patch import patch_sklearn, unpatch_sklearn
-from gpukm.api.storage import load, save
+from gpukm.api.saving import save
 from gpukm.api.summary import Summary, summary
 from gpukm.api.sweep import Sweep, sweep
 from gpukm.files.reader import FileRows, read

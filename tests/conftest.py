@@ -1,6 +1,22 @@
 import pytest
 
 from tests.support.code_paths import CPU_PATHS, PATHS
+from tests.support.cuda.code_paths import NEEDS_A_GPU
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail the tests that would skip for want of a GPU"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A GPU runner with a broken driver or package must not pass by skipping."""
+    report = yield
+    if report.skipped and item.config.getoption("--require-gpu") and NEEDS_A_GPU in str(report.longrepr):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(params=list(PATHS))

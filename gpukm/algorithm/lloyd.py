@@ -1,45 +1,41 @@
-"""Lloyd's update rule, with the repair of empty clusters."""
+"""Lloyd's algorithm ("Least squares quantization in PCM", 1982)."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from gpukm.backend import limbs
-from gpukm.backend.types import Array
-from gpukm.data.dataset import Dataset
+from gpukm.algorithm.stopping import StoppingRule
+from gpukm.data.assignment import Assignment
+from gpukm.data.centers import Centers
+from gpukm.data.sums import Move
 
 
-class Lloyd:
-    """Moves each centre to the mean of its rows, and stops once their squared shifts sum to `tolerance`.
+def lloyd(assignment: Assignment, stop: StoppingRule) -> Iterator[Centers]:
+    """Move each centre to the mean of its rows, give each row its nearest centre, and repeat."""
+    while True:
+        move = move_to_means(assignment)
+        assignment.update(move.centers)
+        yield move.centers
+        if stop(move):
+            return
 
-    Sums are exact, so the shift is exactly zero when no label changes. That needs no rule of its own.
-    """
 
-    def __init__(self, data: Dataset, tolerance: float) -> None:
-        self.data, self.tolerance = data, tolerance
-
-    def __call__(self, centers: Array) -> tuple[Array, bool]:
-        sums = self.data.sums(centers)
-        move = self.data.move(sums, centers, self.tolerance)
-        if move.n_empty:
-            move = self.data.move(self._refilled(sums, centers), centers, self.tolerance)
-            if np.array_equal(self.data.to_host(move.centers), self.data.to_host(centers)):
-                return centers, True  # the same array, which spares a pass full of ties
-        return move.centers, move.settled
-
-    def _refilled(self, sums: Array, centers: Array) -> Array:
-        """The sums after each empty cluster takes one of the rows farthest from their centres."""
-        data = self.data
-        weight_limbs = data.to_host(sums)[:, :, -1]
-        empty = np.flatnonzero(~weight_limbs.any(axis=1))
-        # A unit row differs from its own rounded copy, and gains nothing from another one.
-        rounding = (4 * float(np.finfo(data.dtype).eps)) ** 2 if data.unit else 0.0
-        far = [row for row in data.farthest(centers, len(empty)) if -row[0] > rounding]
-        if not far:
-            return sums
-        _, rows, donors, weights = map(np.array, zip(*far, strict=True))
-        points = data.points(data.take(rows))
-        refilled = data.to_host(sums).copy()
-        limbs.add_rows(refilled, donors, points, -weights, data.grid, np)
-        limbs.add_rows(refilled, empty[: len(rows)], points, weights, data.grid, np)
-        return refilled
+def move_to_means(assignment: Assignment) -> Move:
+    """An empty cluster first takes one of the rows that are farthest from their centres."""
+    data, centers = assignment.data, assignment.centers
+    sums = assignment.sums()
+    move = sums.means(centers)
+    if move.weights.all():
+        return move
+    empty = np.flatnonzero(move.weights == 0)
+    far = assignment.farthest(len(empty))
+    n_taken = np.count_nonzero(far.costs > data.metric.rounding_cost(data.dtype))
+    if n_taken:
+        points = data.points(data.take(far.rows[:n_taken]))
+        sums = sums.with_rows_moved(points, far.weights[:n_taken], far.labels[:n_taken], empty[:n_taken])
+        move = sums.means(centers)
+    # Spare centres repeat others, so another pass would be all ties. Handing back the same centres spares it.
+    is_unchanged = not move.shifts.any() and data.xp.array_equal(move.centers.values, centers.values)
+    return move._replace(centers=centers) if is_unchanged else move

@@ -1,47 +1,26 @@
-"""The one iteration loop. Lloyd, mini-batch, refinement and `steps` differ only in their update rule."""
+"""The one iteration loop. An algorithm is a generator of centres, which ends when they have converged."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 
-from gpukm.backend.types import Array
-
-# Takes centres; returns the next centres and whether to stop there.
-UpdateRule = Callable[[Array], tuple[Array, bool]]
-
-
-class Progress:
-    """Hears how a fit is going. This one says nothing."""
-
-    def begin(self, stage: str, total: int) -> None:
-        pass
-
-    def advance(self, amount: int = 1) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+from gpukm.algorithm.state import FitState, Run, Stage
+from gpukm.data.centers import Centers
 
 
-SILENT = Progress()
+def iterate(steps: Iterator[Centers], max_iter: int, run: Run, stage: Stage) -> Iterator[FitState]:
+    """Yield the state after each step, once the run's observer has seen it."""
+    run.report(stage, 0, max_iter)
+    for iteration, centers in enumerate(islice(steps, max_iter), start=1):
+        run.report(stage, iteration, max_iter, centers)
+        yield FitState(stage, run.restart, iteration, max_iter, centers)
 
 
-def iterate(update: UpdateRule, centers: Array, max_iter: int) -> Iterator[Array]:
-    """Yield the centres after each update."""
-    for _ in range(max_iter):
-        centers, is_last = update(centers)
-        yield centers
-        if is_last:
-            return
-
-
-def converge(
-    update: UpdateRule, centers: Array, max_iter: int, progress: Progress = SILENT
-) -> tuple[Array, int]:
-    """The last centres, and how many updates led to them."""
-    progress.begin("iterating", max_iter)
-    last = centers, 0
-    for n_iter, moved in enumerate(iterate(update, centers, max_iter), 1):
-        last = moved, n_iter
-        progress.advance()
-    return last
+def converge(steps: Iterator[Centers], max_iter: int, run: Run, stage: Stage) -> tuple[Centers, int]:
+    """The last centres of an algorithm that takes at least one step, and how many it took."""
+    last = None
+    for state in iterate(steps, max_iter, run, stage):
+        last = state
+    assert last is not None and last.centers is not None
+    return last.centers, last.iteration

@@ -1,150 +1,103 @@
 """Moves centres from crowded regions to starved ones, which Lloyd's rule cannot do.
 
-A round splits the costliest clusters, lets the centres settle, merges as many pairs as cheaply as it
-can, and lets the rest settle. It is kept only if the sample's cost falls. Growing and shrinking the set
-of centres is the idea of Fritzke's breathing k-means.
+A round splits the costliest clusters, runs a few iterations, merges as many pairs as cheaply as it can, and
+runs a few more. It is kept only if the sample's cost falls. Growing and shrinking the set of centres is the
+idea of Fritzke's "Breathing K-Means" (2020).
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from gpukm.algorithm.lloyd import Lloyd
-from gpukm.algorithm.loop import SILENT, Progress, converge
-from gpukm.algorithm.sampling import Sample
+from gpukm.algorithm.lloyd import lloyd
+from gpukm.algorithm.loop import converge
+from gpukm.algorithm.relocation import cheapest_merges, merged_values, separate_pairs, split_points
+from gpukm.algorithm.state import Run
+from gpukm.algorithm.stopping import gain_at_most
+from gpukm.data.assignment import Assignment, ClusterTotals
+from gpukm.data.centers import Centers
+from gpukm.data.dataset import Dataset
 
-SETTLING_ITERATIONS = 5
-SETTLING_TOLERANCE = 1e-4
+ITERATIONS = 5  # after each split and each merge
 # A round that saves less than this share of the cost has failed, and the next one moves half as many.
-LEAST_GAIN = 1e-4
+MIN_GAIN = 1e-4
 SPLIT_STEP = 0.1
-MAX_CENTERS_TO_TABULATE = 48
 
 # For each unit of effort. Work is rows times centres times columns, counted once a round.
 MAX_ROUNDS = 12
 MAX_WORK = 3e10
 # A round on a small sample costs far more than the fit itself. Beyond one for this many pairs of a row
-# and a centre, it is tried only while some cluster's error stands out by more than a merge would cost.
+# and a centre, it is tried only while some cluster's cost stands out by more than a merge would add.
 PAIRS_PER_ROUND = 25_000
 MIN_CLUSTERS_TO_INSPECT = 4
 
 
-class Partition(NamedTuple):
-    centers: np.ndarray
-    labels: np.ndarray
-    masses: np.ndarray  # each row's weighted squared distance
-    errors: np.ndarray  # their sum in each cluster
-    cost: float
-
-
-def refine(
-    sample: Sample,
-    centers: np.ndarray,
-    effort: int,
-    variance: float,
-    rng: np.random.RandomState,
-    progress: Progress = SILENT,
-) -> np.ndarray:
-    data, n_clusters = sample.data, len(centers)
-    n_pairs = data.n_rows * n_clusters
-    n_rounds = effort * int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * data.n_features), 2)))
+def refine(sample: Dataset, centers: Centers, effort: int, run: Run) -> Centers:
+    n_pairs = sample.n_rows * len(centers)
+    n_rounds = effort * int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * sample.n_features), 2)))
     n_blind_rounds = n_pairs // PAIRS_PER_ROUND if effort == 1 else n_rounds
-    if n_clusters == 1 or (n_clusters < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
+    if len(centers) == 1 or (len(centers) < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
         return centers
-    update = Lloyd(data, SETTLING_TOLERANCE * variance)
+    rounds = _rounds(Assignment(sample, centers), effort, n_blind_rounds, run)
+    return converge(rounds, 1 + n_rounds, run, "refining")[0]
 
-    def settled(centers: np.ndarray, n_iter: int = SETTLING_ITERATIONS) -> np.ndarray:
-        return data.to_host(converge(update, centers, n_iter)[0])
 
-    progress.begin("refining", n_rounds)
-    best = _partition(sample, settled(centers, 2 * SETTLING_ITERATIONS))
-    n_moved, n_retries = -(-n_clusters // 4), effort
-    for number in range(n_rounds):
-        if not best.cost or (number >= n_blind_rounds and not _is_lopsided(sample, best)):
-            break
-        centers = settled(_split(sample, best, n_moved, rng))
-        while len(centers) > n_clusters:
-            centers = _merged(sample, centers, len(centers) - n_clusters)
-        trial = _partition(sample, settled(centers))
-        progress.advance()
-        has_failed = trial.cost > best.cost * (1 - LEAST_GAIN)
-        best = trial if trial.cost < best.cost else best
-        if has_failed:
-            n_retries -= n_moved == 1
+def _rounds(best: Assignment, effort: int, n_blind_rounds: int, run: Run) -> Iterator[Centers]:
+    """Yield the best centres so far: after a few plain iterations, and then after each round."""
+    _iterate(best, 2 * ITERATIONS, MIN_GAIN * best.cost(), run)
+    yield best.centers
+    n_clusters = len(best.centers)
+    most_moved = -(-n_clusters // 4)
+    n_moved = most_moved
+    n_retries = effort
+    number = 0
+    totals = best.cluster_totals()
+    while best.cost() and (number < n_blind_rounds or _is_lopsided(best, totals)):
+        trial = _breathe(best, totals, n_moved, run.rng("refining", number), run)
+        has_failed = trial.cost() > best.cost() * (1 - MIN_GAIN)
+        if trial.cost() < best.cost():
+            best = trial
+            totals = best.cluster_totals()
+        yield best.centers
+        number += 1
+        if has_failed and n_moved > 1:
+            n_moved //= 2
+        elif has_failed:
+            n_retries -= 1
             if not n_retries:
-                break
-            n_moved = n_moved // 2 or -(-n_clusters // 4)
-    return best.centers
+                return
+            n_moved = most_moved
 
 
-def _partition(sample: Sample, centers: np.ndarray) -> Partition:
-    labels, costs = sample.data.closest(centers)
-    masses = sample.weights * costs
-    # Both sums add one term after another, so they come out the same on every machine.
-    errors = np.bincount(labels, masses, len(centers))
-    return Partition(centers, labels, masses, errors, errors.cumsum()[-1])
+def _iterate(assignment: Assignment, max_iter: int, min_gain: float, run: Run) -> None:
+    converge(lloyd(assignment, gain_at_most(min_gain)), max_iter, run.silent(), "iterating")
 
 
-def _split(sample: Sample, partition: Partition, count: int, rng: np.random.RandomState) -> np.ndarray:
-    """Add a centre beside each of about the costliest ones, a step towards one of its outlying rows."""
-    centers, labels, masses, errors, _ = partition
+def _breathe(
+    start: Assignment, totals: ClusterTotals, count: int, rng: np.random.RandomState, run: Run
+) -> Assignment:
+    """Add `count` centres, and take as many away."""
+    data, n_clusters = start.data, len(start.centers)
+    min_gain = MIN_GAIN * start.cost()
     # The jitter keeps a failed round from being repeated.
-    costliest = np.argsort(-errors * (1 + rng.random_sample(len(errors))), kind="stable")[:count]
-    costliest = costliest[errors[costliest] > 0]
-    is_split = np.zeros(len(centers), bool)
-    is_split[costliest] = True
-    members = np.flatnonzero(is_split[labels])
-    luck = rng.random_sample(len(members))
-    appeal = masses[members] * luck * luck
-    most_appeal, outlying = np.zeros(len(centers)), np.zeros(len(centers), np.int64)
-    np.maximum.at(most_appeal, labels[members], appeal)
-    winners = members[appeal == most_appeal[labels[members]]]
-    np.maximum.at(outlying, labels[winners], winners)
-    steps = sample.data.points(sample.values[outlying[costliest]]) - centers[costliest]
-    return np.concatenate([centers, sample.data.as_centers(centers[costliest] + SPLIT_STEP * steps)])
+    costliest = np.argsort(-totals.costs * (1 + rng.random_sample(n_clusters)), kind="stable")[:count]
+    _, points = split_points(start, costliest, totals.costs, SPLIT_STEP, rng)
+    trial = Assignment(
+        data, Centers(data.xp.concatenate([start.centers.values, data.centers_at(points).values]))
+    )
+    _iterate(trial, ITERATIONS, min_gain, run)
+    while len(trial.centers) > n_clusters:
+        merges = cheapest_merges(data, trial.centers, trial.sums().means(trial.centers).weights)
+        dropped = separate_pairs(merges, len(trial.centers) - n_clusters)
+        kept = np.delete(np.arange(len(trial.centers)), dropped)
+        trial.update(Centers(merged_values(data, trial.centers, merges, dropped)[kept]))
+    _iterate(trial, ITERATIONS, min_gain, run)
+    return trial
 
 
-def _is_lopsided(sample: Sample, partition: Partition) -> bool:
-    errors = np.sort(partition.errors)
-    losses = _cheapest_merges(sample, partition.centers, partition.labels)[2]
-    return bool(errors[-1] - errors[len(errors) // 4] > losses.min())
-
-
-def _cheapest_merges(
-    sample: Sample, centers: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each centre's nearest neighbour, its share of their joint weight, and what merging them costs."""
-    data, numbers = sample.data, np.arange(len(centers))
-    weights = np.bincount(labels, sample.weights, len(centers))
-    if len(centers) <= MAX_CENTERS_TO_TABULATE:
-        table = data.between(centers, centers)
-        table[numbers, numbers] = np.inf
-        partners, squared = table.argmin(axis=1), table.min(axis=1)
-    else:
-        nearest, distances = data.subset(centers, None).nearest(centers, 2, np.dtype(np.float64))
-        # A centre's twin may come before the centre itself.
-        partners = np.where(nearest[:, 1] == numbers, nearest[:, 0], nearest[:, 1])
-        squared = 2 * distances[:, 1] if data.unit else distances[:, 1] * distances[:, 1]
-    shares = weights / np.maximum(weights + weights[partners], 5e-324)
-    return partners, shares, shares * weights[partners] * squared  # Ward's criterion
-
-
-def _merged(sample: Sample, centers: np.ndarray, count: int) -> np.ndarray:
-    """Merge up to `count` separate pairs of neighbouring centres, those that add least to the cost."""
-    data = sample.data
-    partners, shares, losses = _cheapest_merges(sample, centers, data.labels(centers))
-    taken: set[int] = set()
-    dropped: list[int] = []
-    for center in np.argsort(losses, kind="stable")[: 2 * count].tolist():
-        pair = center, int(partners[center])
-        if len(dropped) < count and taken.isdisjoint(pair):
-            taken.update(pair)
-            dropped.append(center)
-    kept, merged = partners[dropped], centers.copy()
-    merged[kept] += shares[dropped, None] * (centers[dropped] - centers[kept])
-    merged[kept] = data.as_centers(merged[kept])
-    # Opposite unit centres cancel, and a centre needs a direction.
-    merged = np.where(merged.any(axis=1, keepdims=True), merged, centers) if data.unit else merged
-    return np.delete(merged, dropped, axis=0)
+def _is_lopsided(assignment: Assignment, totals: ClusterTotals) -> bool:
+    costs = np.sort(totals.costs)
+    losses = cheapest_merges(assignment.data, assignment.centers, totals.weights).losses
+    return bool(costs[-1] - costs[len(costs) // 4] > losses.min())

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukm.api.consensus import match_clusters
+from gpukm.algorithm.voting import match_clusters
 from gpukm.api.frames import host_array
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans

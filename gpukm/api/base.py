@@ -4,68 +4,64 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukm.algorithm.search import Init
 from gpukm.api import parameters
-from gpukm.api.inputs import Rows, is_dask, read_centers, read_rows
+from gpukm.api.arrays import read_centers
+from gpukm.api.inputs import header_of, is_dask, read_rows
+from gpukm.api.opening import opened, opened_for_fit, request_for
+from gpukm.api.rows import InputRows
+from gpukm.api.saving import save
 from gpukm.backend import devices
-from gpukm.backend.exact import squared_lengths, unit_scales
+from gpukm.backend.arithmetic.exact import squared_lengths
 from gpukm.backend.types import Array
+from gpukm.data import queries
+from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.placement import Request
 from gpukm.data.source import center_dtype, is_on_device
 
+Labels: TypeAlias = NDArray[np.int32]
+Distances: TypeAlias = NDArray[np.floating[Any]]
+
+
+class _DaskCollection(Protocol):
+    def __dask_graph__(self) -> object: ...
+
+
+class _GpuArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> object: ...
+
+
+# Rows whose results come back in their own library, and not as NumPy arrays.
+ForeignRows: TypeAlias = _DaskCollection | _GpuArray
+
+
+class _Fitted(NamedTuple):
+    """A model's centres as last checked."""
+
+    array: np.ndarray  # a copy of `cluster_centers_`, which users may replace or edit
+    centers: Centers
+
+
+# A model is often asked about a few rows at a time, and preparing its centres would be most of the work.
+_checked_centers: WeakKeyDictionary[CenterModel, _Fitted] = WeakKeyDictionary()
+
 
 class _Columns(BaseEstimator):
     """Holds a table's column names and count until the fit that reads it has succeeded."""
-
-
-def _header(X: Any, n_features: int) -> Any:
-    """What scikit-learn should read X's column names and count from."""
-    if is_dask(X):
-        from gpukm.api.dask_input import empty_table
-
-        return empty_table(X)
-    if isinstance(X, list | tuple):
-        X = X[0]
-    return X if hasattr(X, "columns") else np.empty((0, n_features))
-
-
-def start_from(centers: Any, n_clusters: int, data: Dataset) -> np.ndarray:
-    """Check a user's starting centres against the data, and bring them to its type and metric."""
-    centers = read_centers(centers, "init")
-    for axis, (count, noun) in enumerate(
-        [(n_clusters, "clusters"), (data.n_features, "features of the data")]
-    ):
-        if centers.shape[axis] != count:
-            raise ValueError(
-                f"The shape of the initial centers {centers.shape} "
-                f"does not match the number of {noun} {count}."
-            )
-    if not data.unit and np.abs(centers).max() > np.finfo(data.dtype).max:
-        raise ValueError(f"init holds values too large for the {data.dtype} centres of this data.")
-    start = data.as_centers(centers)
-    if data.unit and not start.any(axis=1).all():
-        raise ValueError("init holds a zero row, which has no direction under metric='cosine'.")
-    data.check_range(start)
-    return start
-
-
-def check_fittable(data: Dataset, n_clusters: int) -> None:
-    if data.n_rows < n_clusters:
-        raise ValueError(f"n_samples={data.n_rows} should be >= n_clusters={n_clusters}.")
-    data.check_range()
-    if not data.survey.n_weighted_rows:
-        raise ValueError("Every weighted row of X is zero, and has no direction under metric='cosine'.")
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -75,8 +71,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     device: str | Sequence[str]
     metric: str
     memory_limit: int | str | None
-    cluster_centers_: np.ndarray
-    labels_: np.ndarray
+    cluster_centers_: NDArray[np.floating[Any]]
+    labels_: Labels
     inertia_: float
     device_: str
 
@@ -96,50 +92,20 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     # Fitting
 
     def _request(self, n_clusters: int, n_passes: int) -> Request:
-        device, unit = parameters.devices(self.device), parameters.is_cosine(self.metric)
-        limit = parameters.byte_count(self.memory_limit)
-        return Request(parameters.cluster_count(n_clusters), n_passes, device, unit, limit)
-
-    def _restart_count(self, random_default: int) -> int:
-        """Check `init` and `n_init`, and say how many starts they ask for."""
-        is_named = isinstance(self.init, str)
-        if is_named:
-            parameters.one_of("init", self.init, "k-means++", "random")
-        elif (
-            not callable(self.init) and not hasattr(self.init, "__len__") and not hasattr(self.init, "shape")
-        ):
-            raise parameters.reject("init", "'k-means++', 'random', an array or a callable", self.init)
-        is_array = not is_named and not callable(self.init)
-        if isinstance(self.n_init, str) and self.n_init == "auto":
-            return 1 if is_array or (is_named and self.init == "k-means++") else random_default
-        n_init = parameters.whole_number("n_init", self.n_init, alternative="'auto' or ")
-        if is_array and n_init > 1:
-            message = f"init gives the centres, so there is one start, not n_init={n_init}."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-            return 1
-        return n_init
-
-    def _init_for(self, data: Dataset, X: Any) -> Init:
-        """`init` as the algorithms take it. A callable is given X, as in scikit-learn."""
-        if isinstance(self.init, str):
-            return self.init
-        if callable(self.init):
-            k = self.n_clusters
-            return lambda rng: start_from(self.init(X, k, random_state=rng), k, data)
-        start = start_from(self.init, self.n_clusters, data)
-        return lambda rng: start
+        return request_for(n_clusters, n_passes, self.device, self.metric, self.memory_limit)
 
     @contextmanager
-    def _fitting(self, X: Any, rows: Rows, sample_weight: Any, request: Request) -> Iterator[Dataset]:
+    def _fitting(self, X: Any, rows: InputRows, sample_weight: Any, request: Request) -> Iterator[Dataset]:
         """Open the data for a fit, and record its columns only if the fit succeeds."""
-        header, columns = _header(X, rows.shape[1]), _Columns()
+        header = header_of(X, rows.shape[1])
+        columns = _Columns()
         if hasattr(header, "columns"):
             validate_data(columns, header, skip_check_array=True)
-        with closing(rows.open(sample_weight, request)) as data:
-            check_fittable(data, request.n_clusters)
+        with opened_for_fit(rows, sample_weight, request) as data:
             yield data
+            device = data.layout.device_name()
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(vars(columns), n_features_in_=rows.shape[1], device_=data.device)
+        self.__dict__.update(vars(columns), n_features_in_=rows.shape[1], device_=device)
 
     def _warn_of_unused_centers(self, labels: np.ndarray, n_clusters: int) -> None:
         is_used = np.zeros(n_clusters, bool)
@@ -156,97 +122,166 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @classmethod
     def from_centers(cls, centers: Any, **params: Any) -> Self:
-        """A fitted model with these centres. A DataFrame's columns become its feature names.
+        """A model that can predict with these centres, and has had no fit.
 
-        `params` are the estimator's other parameters, such as `metric` and `device`.
+        Parameters
+        ----------
+        centers : array or DataFrame of shape (n_clusters, n_features)
+            A DataFrame's columns become the feature names.
+        **params
+            The estimator's other parameters, such as `metric` and `device`.
+
+        Examples
+        --------
+        >>> from gpukm import KMeans
+        >>> KMeans.from_centers([[0.0], [10.0]]).predict([[9.0]])
+        array([1], dtype=int32)
         """
         checked = read_centers(centers, "centers")
         model = cls(len(checked), **params)
         dtype = center_dtype(checked.dtype)
-        if model._request(len(checked), 1).unit:
-            lengths = squared_lengths(checked.astype(np.float64), np)
-            if not unit_scales(lengths, np).all():
-                raise ValueError("centers holds a zero row, which has no direction under metric='cosine'.")
-            # Centres that are already of length 1, to rounding, keep their bits.
-            if np.abs(lengths - 1).max() > 8 * np.finfo(dtype).eps:
-                checked = checked * unit_scales(lengths, np)[:, None]
+        metric = model._request(len(checked), 1).metric
+        metric.check_centers(checked, "centers")
+        wide = checked.astype(np.float64)
+        # Centres that are already of length 1, to rounding, keep their bits.
+        if metric.normalizes and np.abs(squared_lengths(wide, np) - 1).max() > 8 * np.finfo(dtype).eps:
+            checked = metric.points(wide, np)
         validate_data(model, centers if hasattr(centers, "columns") else checked, skip_check_array=True)
         model.cluster_centers_ = checked.astype(dtype)
         return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one .npz file, which `gpukm.load` opens on any machine."""
-        from gpukm.api.storage import save  # it needs this class
-
         save(self, path)
 
     # Using the centres
 
-    def _read_like_fit(self, X: Any, lazily: bool = False) -> Rows:
-        """Read X, and check that it has the columns that the model was fitted on."""
+    def _fitted(self) -> _Fitted:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        # Wrong names explain more than the faults that follow from them.
+        array = self.cluster_centers_
+        known = _checked_centers.get(self)
+        is_comparable = known and type(array) is np.ndarray and array.dtype == known.array.dtype
+        if not (known and is_comparable and np.array_equal(array, known.array)):
+            array = read_centers(array, "cluster_centers_")
+            known = _checked_centers[self] = _Fitted(array, Centers(array.astype(np.float64)))
+        return known
+
+    def _check_columns(self, X: Any, n_features: int) -> None:
+        validate_data(self, header_of(X, n_features), reset=False, skip_check_array=True)
+
+    def _read_like_fit(self, X: Any) -> InputRows:
+        """Read X, and check that it has the columns that the model was fitted on."""
         if hasattr(X, "columns") or is_dask(X):
-            validate_data(self, _header(X, 0), reset=False, skip_check_array=True)
-            return read_rows(X, lazily)
+            self._check_columns(X, 0)  # wrong names explain more than the faults that follow from them
+            return read_rows(X)
         rows = read_rows(X)
-        if hasattr(self, "feature_names_in_") or rows.shape[1] != self.cluster_centers_.shape[1]:
-            validate_data(self, _header(X, rows.shape[1]), reset=False, skip_check_array=True)
+        if hasattr(self, "feature_names_in_") or rows.shape[1] != getattr(self, "n_features_in_", None):
+            self._check_columns(X, rows.shape[1])
         return rows
 
-    def _query(
-        self, X: Any, sample_weight: Any = None, n_passes: int = 1, n_results: int = 0, n_distances: int = 0
-    ) -> tuple[Rows, Dataset, Array]:
-        """Open X for a question that has up to `n_results` 8-byte values in flight for each row.
+    def _query_request(self, fitted: _Fitted, n_passes: int, result_bytes_per_row: int = 0) -> Request:
+        request = self._request(len(fitted.centers), n_passes)
+        return request._replace(
+            device=devices.present(request.device),
+            result_bytes_per_row=result_bytes_per_row,
+            min_dtype=center_dtype(fitted.array.dtype),
+        )
 
-        If the answer's `n_distances` for each row cannot fit in memory, this fails before any work is done.
+    def _answer(
+        self,
+        X: Any,
+        fitted: _Fitted,
+        query: Callable[[Dataset, Centers], list[Array]],
+        kinds: Sequence[str],
+        width: int | None = None,
+    ) -> list[Any]:
+        """Ask about each row of X. `kinds` names the results, which have `width` columns or one dimension."""
+        # Beside a result, a block needs room for float64 distances and, with labels, for their row numbers.
+        request = self._query_request(fitted, 1, (width or 0) * (48 if "labels" in kinds else 16))
+        if is_dask(X):
+            from gpukm.api.dask_results import answer_lazily  # Dask is optional
+
+            self._check_columns(X, 0)
+            return answer_lazily(X, fitted.centers, request, query, kinds, width)
+        rows = self._read_like_fit(X)
+        data = rows.open(None, request)
+        if width and not is_on_device(rows.sources[0].array):
+            np.empty((data.n_rows, width), data.dtype)  # a result that cannot fit fails before any work
+        return list(map(rows.give_back, query(data, fitted.centers)))
+
+    @overload
+    def predict(self, X: ForeignRows) -> Any: ...
+    @overload
+    def predict(self, X: object) -> Labels: ...
+    def predict(self, X: Any) -> Any:
+        """Find each row's nearest centre.
+
+        Parameters
+        ----------
+        X : anything that `fit` takes
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,)
+            For X on a GPU or in Dask, in X's own library.
         """
-        rows = self._read_like_fit(X, lazily=n_passes == 1)
-        if n_distances and rows.sources and not is_on_device(first := rows.sources[0].array):
-            dtype = np.promote_types(center_dtype(first.dtype), self.cluster_centers_.dtype)
-            np.empty((rows.shape[0], min(n_distances, len(self.cluster_centers_))), dtype)
-        request = self._request(len(self.cluster_centers_), n_passes)
-        request = request._replace(device=devices.present(request.device), result_bytes_per_row=8 * n_results)
-        centers = np.asarray(self.cluster_centers_)
-        return rows, rows.open(sample_weight, request), centers
+        return self._answer(X, self._fitted(), queries.predict, ["labels"])[0]
 
-    def _distance_dtype(self, data: Dataset) -> np.dtype:
-        return np.promote_types(data.dtype, self.cluster_centers_.dtype)
+    @overload
+    def transform(self, X: ForeignRows) -> Any: ...
+    @overload
+    def transform(self, X: object) -> Distances: ...
+    def transform(self, X: Any) -> Any:
+        """Measure the distance from each row to every centre.
 
-    def predict(self, X: Any) -> Array:
-        """The index of each row's nearest centre, as int32."""
-        rows, data, centers = self._query(X)
-        return rows.give_back(data.predict(centers))
+        Parameters
+        ----------
+        X : anything that `fit` takes
 
-    def transform(self, X: Any) -> Array:
-        """The distance from each row to every centre, shape (n_samples, n_clusters)."""
-        k = len(getattr(self, "cluster_centers_", ()))
-        rows, data, centers = self._query(X, n_results=2 * k, n_distances=k)
-        return rows.give_back(data.transform(centers, self._distance_dtype(data)))
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+        """
+        fitted = self._fitted()
+        return self._answer(X, fitted, queries.transform, ["distances"], len(fitted.centers))[0]
 
-    def nearest(self, X: Any, n: int = 1) -> tuple[Array, Array]:
-        """The labels and distances of each row's `n` nearest centres, nearest first.
+    @overload
+    def nearest(self, X: ForeignRows, n: int = 1) -> tuple[Any, Any]: ...
+    @overload
+    def nearest(self, X: object, n: int = 1) -> tuple[Labels, Distances]: ...
+    def nearest(self, X: Any, n: int = 1) -> tuple[Any, Any]:
+        """Find each row's `n` nearest centres, with no n_samples-by-n_clusters array.
 
-        Both have shape (n_samples, n). No n_samples-by-n_clusters array is made.
+        Parameters
+        ----------
+        X : anything that `fit` takes
+        n : int, default=1
+
+        Returns
+        -------
+        labels, distances : arrays of shape (n_samples, n)
+            Nearest first. Ties go to the lowest label.
         """
         n = parameters.whole_number("n", n)
-        rows, data, centers = self._query(X, n_results=6 * n, n_distances=n)
-        if n > len(centers):
-            raise parameters.reject("n", f"at most the number of centres, {len(centers)}", n)
-        labels, distances = data.nearest(centers, n, self._distance_dtype(data))
-        return rows.give_back(labels), rows.give_back(distances)
+        fitted = self._fitted()
+        if n > len(fitted.centers):
+            raise parameters.reject("n", f"at most the number of centres, {len(fitted.centers)}", n)
+        labels, distances = self._answer(
+            X, fitted, partial(queries.nearest, count=n), ["labels", "distances"], n
+        )
+        return labels, distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative of X's inertia with the fitted centres."""
-        _, data, centers = self._query(X, sample_weight, n_passes=2)
-        with closing(data):
-            return -data.fitted_inertia(centers)
+        fitted = self._fitted()
+        with opened(self._read_like_fit(X), sample_weight, self._query_request(fitted, 2)) as data:
+            return -queries.inertia(data, fitted.centers)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Distances:
         """Fit, and return the distance from each row to every centre."""
         return self.fit(X, sample_weight=sample_weight).transform(X)

@@ -1,9 +1,7 @@
-"""Reads Dask arrays and DataFrames: for a fit on their cluster or streamed here, and for lazy results."""
+"""Reads Dask arrays and DataFrames for a fit: on their cluster, or streamed through this process."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,49 +10,26 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from gpukm.api.inputs import (
-    ALL_ZERO_WEIGHTS,
-    Rows,
-    check_weight_shape,
-    check_weights,
-    is_dask,
-    join_sources,
-    read_shard,
-    read_weights,
-    to_numpy,
-)
-from gpukm.backend import devices
-from gpukm.backend.types import Array
+from gpukm.api.arrays import column_names, read_shard, to_numpy
+from gpukm.api.rows import InputRows, join_sources
+from gpukm.api.weights import ALL_ZERO_WEIGHTS, check_weight_shape, check_weights, read_weights
+from gpukm.backend.types import StoredRows
 from gpukm.data.dataset import Dataset
-from gpukm.data.placement import Request, place
-from gpukm.data.source import Source, center_dtype
+from gpukm.data.placement import Request
+from gpukm.data.source import LazyArray, Source
 
 
-@dataclass
-class LazyChunk:
-    """Stands for a chunk's array, which is computed when some of its rows are read."""
-
-    compute: Callable[[], Array]
-    shape: tuple[int, int]
-    dtype: np.dtype
-    size: int
-    is_sparse: bool
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Array:
-        return self.compute()[rows]
-
-
-def _chunk_name(index: int) -> str:
+def chunk_name(index: int) -> str:
     return f"chunk {index} of X"
 
 
-def _read_chunk(chunk: Any, name: str) -> Array:
+def read_chunk(chunk: Any, name: str) -> StoredRows:
     return read_shard(chunk, name)[0]
 
 
 def _facts(chunk: Any, name: str) -> tuple[tuple[int, int], np.dtype, int, bool]:
     """Dask may not know a chunk's length, and does not enforce its type."""
-    array = _read_chunk(chunk, name)
+    array = read_chunk(chunk, name)
     return array.shape, array.dtype, array.size, sparse.issparse(array)
 
 
@@ -63,7 +38,7 @@ def _check_dimensions(X: Any) -> None:
         raise ValueError(f"Expected X to be a 2D Dask array or a Dask DataFrame, got {X!r}.")
 
 
-def _whole_rows(X: Any) -> Any:
+def whole_rows(X: Any) -> Any:
     _check_dimensions(X)
     return X.rechunk({1: -1}, method="tasks") if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
 
@@ -78,46 +53,58 @@ def empty_table(X: Any) -> Any:
     return make_meta(X)
 
 
-def read_dask(X: Any) -> Rows:
-    X = _whole_rows(X)
+def _delayed_chunks(X: Any) -> list[Any]:
+    return list(X.to_delayed()[:, 0]) if isinstance(X, da.Array) else X.to_delayed()
+
+
+def read_dask(X: Any) -> InputRows:
+    X = whole_rows(X)
+    columns = column_names(X)
     # With a distributed client, Dask's scheduler is one of the client's methods.
     client = getattr(dask.base.get_scheduler(collections=[X]), "__self__", None)
-    if client is not None:
-        X = client.persist(X)
-    parts = X.to_delayed()
-    parts = list(parts[:, 0]) if isinstance(parts, np.ndarray) else parts
-    names = list(map(_chunk_name, range(len(parts))))
+    if client is None:
+        parts = _delayed_chunks(X)
+    elif isinstance(X, da.Array):
+        parts = sorted(client.futures_of(client.persist(X)), key=lambda future: future.key[1])
+    else:
+        # Partitions are kept as arrays, as converting them would otherwise be part of every pass.
+        tables = enumerate(_delayed_chunks(X))
+        parts = client.compute(
+            [dask.delayed(read_chunk)(table, chunk_name(index)) for index, table in tables]
+        )
+    names = list(map(chunk_name, range(len(parts))))
     all_facts = dask.compute(*map(dask.delayed(_facts), parts, names))
 
     @lru_cache(maxsize=1)  # a chunk may be read in several blocks
-    def compute(index: int) -> Array:
-        return _read_chunk(parts[index].compute(), names[index])
+    def compute(index: int) -> StoredRows:
+        return read_chunk(parts[index].compute(), names[index])
 
-    chunks = [LazyChunk(partial(compute, index), *facts) for index, facts in enumerate(all_facts)]
+    chunks = [LazyArray(partial(compute, index), *facts) for index, facts in enumerate(all_facts)]
+    rows = join_sources(
+        [Source.whole(chunk, name, columns) for chunk, name in zip(chunks, names, strict=True)]
+    )
     if client is None:
-        arrays = [chunk.compute() if chunk.is_sparse else chunk for chunk in chunks]
-        return join_sources(list(map(Source.whole, arrays, names)))
-    futures = sorted(client.futures_of(X), key=lambda future: future.key[1])
-    futures = [future for future, chunk in zip(futures, chunks, strict=True) if chunk.shape[0]]
-    rows = join_sources(list(map(Source.whole, chunks, names)))
+        return rows
+    futures = [future for future, chunk in zip(parts, chunks, strict=True) if chunk.shape[0]]
     return rows._replace(placer=partial(_place_on_cluster, client, futures))
 
 
 def _place_on_cluster(
-    client: Any, chunks: list[Any], rows: Rows, sample_weight: Any, request: Request
+    client: Any, chunks: list[Any], rows: InputRows, sample_weight: Any, request: Request
 ) -> Dataset:
-    from gpukm.data.distributed import ClusterDataset
+    from gpukm.data.distributed import place_on_cluster  # it needs the `distributed` package
 
     sizes = tuple(source.n_rows for source in rows.sources)
     first_rows = np.cumsum([0, *sizes[:-1]]).tolist()
-    if is_dask(sample_weight):
+    are_weights_lazy = dask.is_dask_collection(sample_weight)
+    if are_weights_lazy:
         parts = _weight_chunks(sample_weight, sizes)
         weights = client.compute(list(map(dask.delayed(_read_weight_chunk), parts, first_rows)))
     else:
         weights = read_weights(sample_weight, rows.shape[0])
         weights = None if weights is None else np.split(weights, first_rows[1:])
-    data = ClusterDataset(client, rows.sources, chunks, weights, _read_chunk, request)
-    if is_dask(sample_weight) and not request.unit and not data.survey.n_weighted_rows:
+    data = place_on_cluster(client, rows.sources, chunks, weights, read_chunk, request)
+    if are_weights_lazy and not request.metric.normalizes and not data.stats.n_weighted_rows:
         raise ValueError(ALL_ZERO_WEIGHTS)
     return data
 
@@ -132,65 +119,3 @@ def _weight_chunks(sample_weight: Any, sizes: tuple[int, ...]) -> list[Any]:
 
 def _read_weight_chunk(chunk: Any, first_row: int) -> np.ndarray:
     return check_weights(np.asarray(to_numpy(chunk), np.float64, order="C"), first_row)
-
-
-def read_lazily(X: Any) -> Rows:
-    def placer(rows: Rows, sample_weight: None, request: Request) -> Any:
-        return LazyDataset(X, request)
-
-    return Rows([], (0, X.shape[1]), placer=placer)
-
-
-class LazyDataset:
-    """Answers a data set's questions about each row with Dask arrays, chunked like X."""
-
-    def __init__(self, X: Any, request: Request) -> None:
-        X = _whole_rows(X)
-        if not isinstance(X, da.Array):
-            read = partial(_read_chunk, name="X")
-            X = X.map_partitions(read, meta=read(empty_table(X)), enforce_metadata=False)
-        self._array, self._request, self.dtype = X, request, center_dtype(X.dtype)
-
-    def _mapped(self, centers: np.ndarray, ask: Callable[..., Array], dtype: Any, width: int | None) -> Any:
-        meta = np.empty((0,) if width is None else (0, width), dtype)
-        shape = {"drop_axis": 1} if width is None else {"chunks": (self._array.chunks[0], width)}
-        centers = dask.delayed(centers.copy(), traverse=False)  # once in the graph, not once for each chunk
-        answer = partial(_answer_chunk, ask=ask, request=self._request, empty=meta)
-        return self._array.map_blocks(answer, centers, meta=meta, dtype=dtype, **shape)
-
-    def predict(self, centers: np.ndarray) -> Any:
-        return self._mapped(centers, Dataset.predict, np.int32, None)
-
-    def transform(self, centers: np.ndarray, dtype: np.dtype) -> Any:
-        return self._mapped(centers, partial(Dataset.transform, dtype=dtype), dtype, len(centers))
-
-    def nearest(self, centers: np.ndarray, count: int, dtype: np.dtype) -> list[Any]:
-        fields = np.dtype([("label", np.int32), ("distance", dtype)])
-        pairs = self._mapped(centers, partial(_nearest_pairs, count=count, fields=fields), fields, count)
-        return [pairs["label"], pairs["distance"]]
-
-
-def _nearest_pairs(data: Dataset, centers: np.ndarray, count: int, fields: np.dtype) -> np.ndarray:
-    pairs = np.empty((data.n_rows, count), fields)
-    pairs["label"], pairs["distance"] = map(data.to_host, data.nearest(centers, count, fields["distance"]))
-    return pairs
-
-
-def _answer_chunk(
-    chunk: Any,
-    centers: np.ndarray,
-    ask: Callable[..., Array],
-    request: Request,
-    empty: np.ndarray,
-    block_id: tuple[int, ...] = (0,),
-) -> np.ndarray:
-    name = _chunk_name(block_id[0])
-    source = Source.whole(_read_chunk(chunk, name), name)
-    if not source.n_rows:
-        return empty
-    if source.array.shape[1] != centers.shape[1]:
-        raise ValueError(
-            f"{name} has {source.array.shape[1]} columns, but the centres have {centers.shape[1]}."
-        )
-    data = place([source], None, request._replace(device=devices.present(request.device)))
-    return data.to_host(ask(data, centers))

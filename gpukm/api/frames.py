@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpukm.api.inputs import is_dask, read_rows, to_numpy
+from gpukm.api.arrays import to_numpy
+from gpukm.api.inputs import is_dask, read_rows
 from gpukm.data.source import center_dtype, stack_rows
 
 BLOCK_BYTES = 1 << 21

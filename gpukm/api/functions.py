@@ -9,29 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.algorithm import seeding
-from gpukm.algorithm.lloyd import Lloyd
+from gpukm.algorithm.coreset import coreset
+from gpukm.algorithm.fit import FitConfig
+from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import iterate
+from gpukm.algorithm.state import Run
+from gpukm.algorithm.stopping import shift_at_most
 from gpukm.api import parameters
-from gpukm.api.base import check_fittable, start_from
-from gpukm.api.inputs import read_centers, read_rows
-from gpukm.data.dataset import Dataset
-from gpukm.data.placement import Request
+from gpukm.api.arrays import read_centers
+from gpukm.api.inputs import read_rows
+from gpukm.api.opening import center_array, check_fittable, given_start, opened_for_fit, request_for
+from gpukm.data.assignment import Assignment
+from gpukm.data.source import on_host
 
 
 class Step(NamedTuple):
+    """The centres at one step of a fit, with the `labels` and `inertia` that belong to them."""
+
     centers: np.ndarray
-    labels: np.ndarray  # for these centres
+    labels: np.ndarray
     inertia: float
-
-
-def open_fittable(
-    X: Any, sample_weight: Any, n_clusters: int, n_passes: int, device: str | Sequence[str], metric: str
-) -> Dataset:
-    """Check and place X for fits of up to `n_clusters` centres. The caller closes the result."""
-    request = Request(n_clusters, n_passes, parameters.devices(device), parameters.is_cosine(metric))
-    data = read_rows(X).open(sample_weight, request)
-    check_fittable(data, n_clusters)
-    return data
 
 
 def kmeans_plusplus(
@@ -44,19 +41,45 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
+    memory_limit: int | str | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose starting centres among the rows of X by greedy k-means++.
 
-    Returns the centres and their row numbers. `n_local_trials` is the number of candidates drawn for
-    each centre. `x_squared_norms` is accepted as in scikit-learn, and not needed.
+    Parameters
+    ----------
+    X, sample_weight
+        As in `KMeans.fit`.
+    n_local_trials : int, optional
+        The candidates drawn for each centre; 8 by default.
+    x_squared_norms
+        Accepted as in scikit-learn, and not needed.
+    n_clusters, random_state, device, metric, memory_limit
+        As in `KMeans`.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+    rows : array of shape (n_clusters,)
+        Their row numbers in X.
+
+    Examples
+    --------
+    >>> import gpukm
+    >>> centers, rows = gpukm.kmeans_plusplus([[0.0], [0.0], [9.0]], 2, random_state=0)
+    >>> sorted(centers.ravel().tolist())
+    [0.0, 9.0]
     """
-    k, rng = parameters.cluster_count(n_clusters), parameters.random_generator(random_state)
+    config = FitConfig(parameters.cluster_count(n_clusters), max_iter=1)
+    run = Run(parameters.seed(random_state))
     trials = seeding.CANDIDATES_PER_CENTER if n_local_trials is None else n_local_trials
     trials = parameters.whole_number("n_local_trials", trials, alternative="None or ")
-    with closing(open_fittable(X, sample_weight, k, 8, device, metric)) as data:
-        sample = seeding.seeding_sample(data, k, seeding.sample_size(data.n_features, k), rng)
-        chosen = seeding.greedy_rows(sample, k, rng, candidates_per_center=trials)
-        return data.as_centers(sample.values[chosen]).astype(data.dtype), sample.rows[chosen]
+    rows = read_rows(X)
+    n_sampled = config.n_sampled(rows.shape[1])
+    request = request_for(config.n_clusters, config.n_passes, device, metric, memory_limit)
+    with opened_for_fit(rows, sample_weight, request._replace(n_sampled=n_sampled)) as data:
+        sample = coreset(data, config.n_clusters, n_sampled, run)
+        chosen = seeding.greedy_rows(sample, config.n_clusters, run.rng("seeding"), run, trials)
+        return center_array(data.centers_at(sample.data.take(chosen)), data), sample.rows[chosen]
 
 
 def steps(
@@ -67,25 +90,50 @@ def steps(
     max_iter: int = 300,
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
+    memory_limit: int | str | None = None,
 ) -> Iterator[Step]:
-    """Yield the start, then the centres after each of Lloyd's updates, until no label changes.
+    """Watch Lloyd's algorithm, from a given start until no label changes.
 
-    Each step has `centers`, the `labels` for those centres, and their `inertia`.
+    Parameters
+    ----------
+    X, sample_weight
+        As in `KMeans.fit`.
+    init : array of shape (n_clusters, n_features)
+    max_iter, device, metric, memory_limit
+        As in `KMeans`.
+
+    Yields
+    ------
+    step : Step
+        First the start, then the centres after each update.
+
+    Examples
+    --------
+    >>> import gpukm
+    >>> [step.inertia for step in gpukm.steps([[0.0], [2.0], [10.0]], init=[[0.0], [2.0]])]
+    [64.0, 20.0, 2.0]
     """
     k = parameters.cluster_count(len(read_centers(init, "init")))
-    max_iter = parameters.whole_number("max_iter", max_iter)
-    data = open_fittable(X, sample_weight, k, min(max_iter + 1, 30), device, metric)
-    return _steps(data, start_from(init, k, data), max_iter)
+    config = FitConfig(k, max_iter=parameters.whole_number("max_iter", max_iter))
+    data = read_rows(X).open(sample_weight, request_for(k, config.n_passes, device, metric, memory_limit))
+    with data.layout.home.device.activate():
+        check_fittable(data, k)
+        return _steps(Assignment(data, given_start(init, k, data)), config.max_iter)
 
 
-def _steps(data: Dataset, start: np.ndarray, max_iter: int) -> Iterator[Step]:
-    def step(centers: np.ndarray) -> Step:
-        return Step(centers.astype(data.dtype), data.labels(centers), data.inertia(centers))
-
+def _steps(assignment: Assignment, max_iter: int) -> Iterator[Step]:
+    data = assignment.data
+    states = iterate(lloyd(assignment, shift_at_most(0.0)), max_iter, Run(seed=0), "iterating")
+    previous = np.empty(0)
     with closing(data):
-        yield step(start)
-        previous = start
-        for centers in map(data.to_host, iterate(Lloyd(data, 0.0), start, max_iter)):
-            if previous is start or not np.array_equal(centers, previous):
-                yield step(centers)
-            previous = centers
+        for iteration in range(max_iter + 1):
+            # The caller's own code runs between steps, so the device is not left current.
+            with data.layout.home.device.activate():
+                if iteration and next(states, None) is None:
+                    return
+                centers = center_array(assignment.centers, data)
+                if iteration > 1 and np.array_equal(centers, previous):  # it only confirmed the last step
+                    return
+                step = Step(centers, on_host(assignment.labels()), assignment.inertia())
+            previous = centers.copy()
+            yield step

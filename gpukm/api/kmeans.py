@@ -7,14 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithm.search import FitConfig, best_of, fits
-from gpukm.algorithm.seeding import sample_size
+from gpukm.algorithm.fit import best_of, fits
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
 from gpukm.api.inputs import read_rows
-from gpukm.api.progress import progress_for
-
-TYPICAL_PASSES = 30
+from gpukm.api.opening import center_array, fit_config, with_init
+from gpukm.api.progress import observed_run
+from gpukm.data.source import on_host
 
 
 class KMeans(CenterModel):
@@ -55,6 +54,13 @@ class KMeans(CenterModel):
     device_ : str
         Where the fit ran, such as "cpu" or "cuda:0".
     n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from gpukm import KMeans
+    >>> model = KMeans(2, random_state=0).fit([[0.0], [2.0], [10.0], [12.0]])
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [1.0, 11.0]
     """
 
     def __init__(
@@ -88,40 +94,35 @@ class KMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
 
-    def _recipe(self) -> FitConfig:
-        """The checked parameters, but for `init`, which needs the data."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres of X. If this raises, an earlier fit is left as it was.
+
+        Parameters
+        ----------
+        X : shape (n_samples, n_features)
+            An array, DataFrame, sparse matrix or file-backed array, a list of them, or a Dask collection.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
         parameters.flag("copy_x", self.copy_x)
         parameters.one_of("algorithm", self.algorithm, "lloyd", "elkan")
-        if isinstance(self.refine, str) and self.refine == "auto":
-            effort = int(isinstance(self.init, str) and self.init == "k-means++")
-        elif isinstance(self.refine, bool | np.bool_):
-            effort = int(self.refine)
-        else:
-            effort = parameters.whole_number("refine", self.refine, 0, alternative="'auto', a bool or ")
-        return FitConfig(
-            parameters.cluster_count(self.n_clusters),
-            n_init=self._restart_count(random_default=10),
-            max_iter=parameters.whole_number("max_iter", self.max_iter),
-            tol=parameters.non_negative("tol", self.tol),
-            effort=effort,
-        )
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres of X: an array, DataFrame, CSR matrix, file-backed array or list of them."""
-        recipe, rng = self._recipe(), parameters.random_generator(self.random_state)
-        k, rows = recipe.n_clusters, read_rows(X)
-        request = self._request(k, recipe.n_init * min(recipe.max_iter + 2, TYPICAL_PASSES))
-        if recipe.effort or isinstance(self.init, str):
-            n_sampled = sample_size(rows.shape[1], k, max(recipe.effort, 1))
-            request = request._replace(reserved_bytes=rows.sample_bytes(n_sampled))
-        with (
-            progress_for(parameters.verbosity(self.verbose)) as progress,
-            self._fitting(X, rows, sample_weight, request) as data,
-        ):
-            recipe = recipe._replace(init=self._init_for(data, rows.for_callable(X)))
-            best = best_of(fits(data, recipe, rng, progress))
-            labels = data.labels(best.centers)
-            self._warn_of_unused_centers(labels, k)
-        self.cluster_centers_ = best.centers.astype(data.dtype)
-        self.labels_, self.inertia_, self.n_iter_ = labels, best.inertia, best.n_iter
+        config = fit_config(self.n_clusters, self.init, self.n_init, self.max_iter, self.tol, self.refine)
+        with observed_run(self.random_state, self.verbose) as run:
+            rows = read_rows(X)
+            request = self._request(config.n_clusters, config.n_passes)
+            request = request._replace(n_sampled=config.n_sampled(rows.shape[1]))
+            with self._fitting(X, rows, sample_weight, request) as data:
+                assignment, n_iter = best_of(fits(data, with_init(config, self.init, data, X), run))
+                inertia = assignment.inertia()
+                labels = on_host(assignment.labels())
+                centers = center_array(assignment.centers, data)
+                self._warn_of_unused_centers(labels, config.n_clusters)
+        self.cluster_centers_ = centers
+        self.labels_ = labels
+        self.inertia_ = inertia
+        self.n_iter_ = n_iter
         return self

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithm.minibatch import MiniBatchConfig, MiniBatchState, absorb, best_start, fit_in_batches
-from gpukm.algorithm.search import FitConfig
+from gpukm.algorithm.minibatch import PASSES_PER_STEP, MiniBatchState, partial_step
+from gpukm.algorithm.minibatch_fit import MiniBatchConfig, best_start, fill_empty_clusters, fit_in_batches
+from gpukm.algorithm.state import Run
 from gpukm.api import parameters
-from gpukm.api.base import CenterModel
-from gpukm.api.inputs import Rows, read_rows
-from gpukm.api.progress import progress_for
-from gpukm.backend import devices
+from gpukm.api.base import CenterModel, Labels
+from gpukm.api.inputs import read_rows
+from gpukm.api.opening import center_array, fit_config, opened, with_init
+from gpukm.api.progress import observed_run
+from gpukm.data.assignment import Assignment
+from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
-from gpukm.data.placement import Request
+from gpukm.data.source import on_host
 
-# Rough amounts of work, which only steer the choice of backend.
-TYPICAL_STEPS = 100
-PARTIAL_FIT_PASSES = 4
+RANDOM_RESTARTS = 3
 
 
 class MiniBatchKMeans(CenterModel):
@@ -52,7 +52,8 @@ class MiniBatchKMeans(CenterModel):
         Number of starts; only the best on those rows is run. "auto" is 1 for k-means++ or an array, and
         3 otherwise.
     reassignment_ratio : float, default=0.01
-        A centre that has won less than this share of the heaviest centre's weight moves to a new row.
+        A centre that has won less than this share of the heaviest centre's weight moves to a costly cluster.
+        0 also keeps `partial_fit` from moving a centre to where the stream has gone.
     device, metric, memory_limit
         As in `KMeans`.
 
@@ -70,6 +71,13 @@ class MiniBatchKMeans(CenterModel):
     n_steps_, n_samples_seen_ : int
         Batches and rows absorbed so far.
     device_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from gpukm import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0.0], [10.0]])
+    >>> model.partial_fit([[1.0], [9.0]]).partial_fit([[3.0]]).cluster_centers_.ravel()
+    array([2., 9.])
     """
 
     def __init__(
@@ -107,19 +115,10 @@ class MiniBatchKMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
 
-    def _recipe(self) -> FitConfig:
-        """The checked parameters that KMeans has too, but for `init`, which needs the data."""
-        return FitConfig(
-            parameters.cluster_count(self.n_clusters),
-            n_init=self._restart_count(random_default=3),
-            max_iter=parameters.whole_number("max_iter", self.max_iter),
-            tol=parameters.non_negative("tol", self.tol),
-            effort=0,
-        )
-
-    def _schedule(self, n_clusters: int) -> MiniBatchConfig:
+    def _batching(self, n_clusters: int) -> MiniBatchConfig:
         parameters.flag("compute_labels", self.compute_labels)
-        batch_size, patience = parameters.whole_number("batch_size", self.batch_size), self.max_no_improvement
+        batch_size = parameters.whole_number("batch_size", self.batch_size)
+        patience = self.max_no_improvement
         if patience is not None:
             patience = parameters.whole_number("max_no_improvement", patience, 0, alternative="None or ")
         init_size = 3 * max(batch_size, n_clusters)
@@ -132,81 +131,85 @@ class MiniBatchKMeans(CenterModel):
         ratio = parameters.non_negative("reassignment_ratio", self.reassignment_ratio)
         return MiniBatchConfig(batch_size, init_size, patience, ratio)
 
-    def _seeding_request(self, rows: Rows, n_passes: int, n_sampled: int) -> Request:
-        request = self._request(self.n_clusters, n_passes)
-        return request._replace(reserved_bytes=rows.sample_bytes(n_sampled))
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres of X, which may be anything that `KMeans.fit` takes."""
-        recipe, rng = self._recipe(), parameters.random_generator(self.random_state)
-        schedule, rows = self._schedule(recipe.n_clusters), read_rows(X)
-        n_rows = rows.shape[0]
-        n_passes = 3 + min(TYPICAL_STEPS * schedule.batch_size // n_rows, 30)
-        request = self._seeding_request(rows, n_passes, max(2 * schedule.init_size, 3 * schedule.batch_size))
-        with (
-            progress_for(parameters.verbosity(self.verbose)) as progress,
-            self._fitting(X, rows, sample_weight, request) as data,
-        ):
-            recipe = recipe._replace(init=self._init_for(data, rows.for_callable(X)))
-            centers, tally, estimate = fit_in_batches(data, recipe, schedule, rng, progress)
-            self._keep(data, centers, tally)
+        """Find the centres of X. The parameters are those of `KMeans.fit`."""
+        config = fit_config(
+            self.n_clusters, self.init, self.n_init, self.max_iter, self.tol, 0, RANDOM_RESTARTS
+        )
+        batching = self._batching(config.n_clusters)
+        with observed_run(self.random_state, self.verbose) as run:
+            rows = read_rows(X)
+            request = self._request(config.n_clusters, batching.n_passes(rows.shape[0]))
+            request = request._replace(n_sampled=batching.n_sampled)
+            with self._fitting(X, rows, sample_weight, request) as data:
+                state, estimate = fit_in_batches(data, with_init(config, self.init, data, X), batching, run)
+                assignment = Assignment(data, state.centers)
+                if self.compute_labels and batching.reassignment_ratio:
+                    fill_empty_clusters(assignment)
+                self._keep(assignment, state)
         if not self.compute_labels:
             self.inertia_ = estimate
-        self.n_iter_ = -(-tally.n_rows // n_rows)
+        self.n_iter_ = -(-state.n_rows // rows.shape[0])
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Absorb all of X as one batch. The first call on an unfitted model also chooses the start."""
+        """Absorb all of X as one batch. The first call on an unfitted model also chooses the start.
+
+        The parameters are those of `KMeans.fit`.
+        """
         k = parameters.cluster_count(self.n_clusters)
-        schedule = self._schedule(k)
+        batching = self._batching(k)
         if self.__sklearn_is_fitted__():
-            return self._go_on(X, sample_weight, schedule)
-        recipe, rng, rows = self._recipe(), parameters.random_generator(self.random_state), read_rows(X)
-        request = self._seeding_request(rows, 2 * PARTIAL_FIT_PASSES, 2 * schedule.init_size)
-        with self._fitting(X, rows, sample_weight, request) as data:
-            recipe = recipe._replace(init=self._init_for(data, rows.for_callable(X)))
-            self._step(
-                data, best_start(data, recipe, schedule.init_size, rng), MiniBatchState(np.zeros(k)), schedule
+            fitted = self._fitted()
+            state = self._stored_state(fitted.centers, k)
+            with opened(
+                self._read_like_fit(X), sample_weight, self._query_request(fitted, PASSES_PER_STEP)
+            ) as data:
+                data.stats.check_range(data.n_features, float(np.abs(fitted.array).max()))
+                self._step(data, state, batching)
+                self.device_ = data.layout.device_name()
+            return self
+        config = fit_config(k, self.init, self.n_init, self.max_iter, self.tol, 0, RANDOM_RESTARTS)
+        request = self._request(k, 2 * PASSES_PER_STEP)._replace(n_sampled=batching.n_sampled)
+        with self._fitting(X, read_rows(X), sample_weight, request) as data:
+            run = Run(parameters.seed(self.random_state))
+            start = best_start(data, with_init(config, self.init, data, X), batching, run)
+            self._step(data, MiniBatchState(start.centers, np.zeros(k)), batching)
+        return self
+
+    def _stored_state(self, centers: Centers, n_clusters: int) -> MiniBatchState:
+        """The fitted attributes, checked, as users may have set them."""
+        if len(centers) != n_clusters:
+            raise parameters.reject("n_clusters", f"{len(centers)}, the number of fitted centres", n_clusters)
+        # Centres from `from_centers` have no rows behind them.
+        weights = np.array(getattr(self, "cluster_weights_", np.zeros(n_clusters)), np.float64)
+        if weights.shape != (n_clusters,) or not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(
+                f"cluster_weights_ must hold a finite weight of 0 or more for each of {n_clusters} centres."
             )
-        return self
+        return MiniBatchState(
+            centers, weights, getattr(self, "n_samples_seen_", 0), getattr(self, "n_steps_", 0)
+        )
 
-    def _go_on(self, X: Any, sample_weight: Any, schedule: MiniBatchConfig) -> Self:
-        centers, k = np.array(self.cluster_centers_, np.float64, order="C"), self.n_clusters
-        if len(centers) != k:
-            raise parameters.reject("n_clusters", f"{len(centers)}, the number of fitted centres", k)
-        tally = MiniBatchState(np.zeros(k))  # centres from `from_centers` have no rows behind them
-        if hasattr(self, "cluster_weights_"):
-            tally = MiniBatchState(self.cluster_weights_, self.n_samples_seen_, self.n_steps_)
-        request = self._request(k, PARTIAL_FIT_PASSES)
-        request = request._replace(device=devices.present(request.device))
-        with closing(self._read_like_fit(X).open(sample_weight, request)) as data:
-            data.check_range(centers)
-            data.dtype = self._distance_dtype(data)
-            self._step(data, centers, tally, schedule)
-            self.device_ = data.device
-        return self
+    def _step(self, data: Dataset, state: MiniBatchState, batching: MiniBatchConfig) -> None:
+        def rngs(step: int) -> np.random.RandomState:
+            return Run(parameters.seed(self.random_state)).rng("reassigning", step)
 
-    def _step(
-        self, data: Dataset, centers: np.ndarray, tally: MiniBatchState, schedule: MiniBatchConfig
-    ) -> None:
-        def generator() -> np.random.RandomState:
-            """Derived afresh, so that a saved model goes on exactly as the original would."""
-            seed = parameters.random_generator(self.random_state).randint(2**31)
-            return np.random.RandomState(np.random.PCG64([seed, tally.n_steps]))
+        state = partial_step(data, state, batching.reassignment_ratio, rngs)
+        self._keep(Assignment(data, state.centers), state)
 
-        moved, new_tally, _ = absorb(data, centers, tally, schedule.reassignment_ratio, generator)
-        self._keep(data, moved, new_tally)
-
-    def _keep(self, data: Dataset, centers: np.ndarray, tally: MiniBatchState) -> None:
+    def _keep(self, assignment: Assignment, state: MiniBatchState) -> None:
         if self.compute_labels:
-            self.labels_, self.inertia_ = data.labels(centers), data.inertia(centers)
+            self.inertia_, self.labels_ = assignment.inertia(), on_host(assignment.labels())
         else:
             self.__dict__.pop("labels_", None)
             self.__dict__.pop("inertia_", None)
-        self.cluster_centers_ = data.to_host(centers).astype(data.dtype)
-        self.cluster_weights_, self.n_samples_seen_, self.n_steps_ = tally
+        self.cluster_centers_ = center_array(assignment.centers, assignment.data)
+        self.cluster_weights_ = state.weights
+        self.n_samples_seen_ = state.n_rows
+        self.n_steps_ = state.n_steps
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
         """Fit, and return the index of each row's nearest centre."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)

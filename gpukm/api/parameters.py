@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gpukm.backend.arithmetic.metric import METRICS, Metric
 from gpukm.backend.devices import device_names
 
 MAX_CLUSTERS = 1 << 22
@@ -57,8 +58,8 @@ def verbosity(value: Any) -> int:
     return int(value) if isinstance(value, bool | np.bool_) else whole_number("verbose", value, 0)
 
 
-def is_cosine(metric: Any) -> bool:
-    return one_of("metric", metric, "euclidean", "cosine") == "cosine"
+def metric(name: Any) -> Metric:
+    return METRICS[one_of("metric", name, *METRICS)]
 
 
 def devices(device: Any) -> list[str]:
@@ -81,12 +82,10 @@ def byte_count(limit: Any) -> int | None:
     return int(float(size))
 
 
-def random_generator(random_state: Any) -> np.random.RandomState:
-    """As scikit-learn reads `random_state`, but seeding in microseconds."""
-    if random_state is None or random_state is np.random:
-        return check_random_state(None)
-    if isinstance(random_state, np.random.RandomState):
-        return random_state
+def seed(random_state: Any) -> int:
+    """The one number that all of a fit's random streams derive from. A generator gives up one draw."""
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
-        return np.random.RandomState(np.random.PCG64(int(random_state)))
+        return int(random_state)
+    if random_state is None or random_state is np.random or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
     raise reject("random_state", "None, a RandomState, or an int from 0 to 2**32 - 1", random_state)

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from gpukm.algorithm.loop import SILENT, Progress
-
-
-class ProgressBar(Progress):
-    def __init__(self) -> None:
-        from tqdm.auto import tqdm  # slow to import, and most fits are silent
-
-        self._bar = tqdm(desc="reading", total=1, unit="step")
-
-    def begin(self, stage: str, total: int) -> None:
-        self._bar.set_description(stage, refresh=False)
-        self._bar.reset(total)
-
-    def advance(self, amount: int = 1) -> None:
-        self._bar.update(amount)
-
-    def close(self) -> None:
-        self._bar.total = self._bar.n  # stopping before max_iter is success, not a stall
-        self._bar.close()
+from gpukm.algorithm.state import FitState, Run
+from gpukm.api import parameters
 
 
-def progress_for(verbose: int) -> closing[Progress]:
-    return closing(ProgressBar() if verbose else SILENT)
+@contextmanager
+def observed_run(random_state: Any, verbose: Any) -> Iterator[Run]:
+    """The run that these two parameters ask for."""
+    is_verbose = parameters.verbosity(verbose)
+    seed = parameters.seed(random_state)
+    if not is_verbose:
+        yield Run(seed)
+        return
+    from tqdm.auto import tqdm  # slow to import, and most fits are silent
+
+    with tqdm(desc="reading", total=1, unit="step") as bar:
+        shown = None
+
+        def show(state: FitState) -> None:
+            nonlocal shown
+            if shown != (state.stage, state.restart):
+                shown = state.stage, state.restart
+                bar.set_description(state.stage, refresh=False)
+                bar.reset(state.max_iter)
+            bar.update(state.iteration - bar.n)
+
+        yield Run(seed, observer=show)
+        bar.total = bar.n  # stopping before max_iter is success, not a stall

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpukm.algorithm import seeding
-from gpukm.algorithm.lloyd import Lloyd
-from gpukm.algorithm.loop import converge
-from gpukm.algorithm.search import FitConfig, best_of, fits
-from gpukm.api import parameters, scores
-from gpukm.api.functions import open_fittable
-from gpukm.api.kmeans import TYPICAL_PASSES, KMeans
-from gpukm.api.progress import progress_for
-from gpukm.data.dataset import Dataset
-from gpukm.data.shard import Lottery
+from gpukm.algorithm.sweep import Scorer, fit_each
+from gpukm.api import parameters
+from gpukm.api.inputs import read_rows
+from gpukm.api.opening import center_array, fit_config, opened_for_fit, request_for
+from gpukm.api.progress import observed_run
 
 MAX_FITS = 10_000
 NEAR_BEST = 0.75
@@ -73,6 +67,7 @@ def sweep(
     random_state: int | np.random.RandomState | None = None,
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
+    memory_limit: int | str | None = None,
 ) -> Sweep:
     """Fit each k in `ks` on all rows, score it, and suggest one.
 
@@ -81,26 +76,24 @@ def sweep(
     of `KMeans`. On large data, the starts for every k are found and compared on one shared sample.
     """
     counts = _cluster_counts(ks)
-    recipe = KMeans(n_init=n_init, max_iter=max_iter, tol=tol, refine=refine)._recipe()
+    config = fit_config(counts[-1], "k-means++", n_init, max_iter, tol, refine)
     if silhouette_rows is None:
         silhouette_rows = min(max(10 * counts[-1], 2000), 20_000)
     sample_size = parameters.whole_number("silhouette_rows", silhouette_rows, 3, "None or ")
-    n_passes = len(counts) * recipe.n_init * TYPICAL_PASSES
-    with (
-        progress_for(parameters.verbosity(verbose)) as progress,
-        closing(open_fittable(X, sample_weight, counts[-1], n_passes, device, metric)) as data,
-    ):
-        judge = _Judge(data, sample_size, parameters.random_generator(random_state))
-        centers, table = {}, []
-        progress.begin("fitting each k", len(counts))
-        for fitted in _fit_each(data, recipe, counts, random_state):
-            centers[len(fitted)] = fitted.astype(data.dtype)
-            table.append(judge.score(fitted))
-            progress.advance()
-        inertia, calinski_harabasz, davies_bouldin = np.array(table).T
-        return Sweep(
-            np.array(counts), inertia, judge.silhouettes(), calinski_harabasz, davies_bouldin, centers
-        )
+    with observed_run(random_state, verbose) as run:
+        rows = read_rows(X)
+        request = request_for(counts[-1], len(counts) * config.n_passes, device, metric, memory_limit)
+        request = request._replace(n_sampled=config.n_sampled(rows.shape[1]))
+        with opened_for_fit(rows, sample_weight, request) as data:
+            scorer = Scorer(data, sample_size, run)
+            centers = {}
+            table = []
+            for assignment in fit_each(data, config, counts, run):
+                centers[len(assignment.centers)] = center_array(assignment.centers, data)
+                table.append(scorer.score(assignment))
+            silhouettes = scorer.silhouettes()
+    inertia, calinski_harabasz, davies_bouldin = np.array(table).T
+    return Sweep(np.array(counts), inertia, silhouettes, calinski_harabasz, davies_bouldin, centers)
 
 
 def _cluster_counts(ks: Any) -> list[int]:
@@ -109,59 +102,3 @@ def _cluster_counts(ks: Any) -> list[int]:
     if not 0 < len(counts) <= MAX_FITS:
         raise parameters.reject("ks", f"from 1 to {MAX_FITS:,} numbers of clusters, such as range(2, 13)", ks)
     return sorted(set(map(parameters.cluster_count, counts)))
-
-
-def _fit_each(data: Dataset, recipe: FitConfig, counts: list[int], random_state: Any) -> Iterator[np.ndarray]:
-    """Drawing a seeding sample takes several passes over all rows, so every k starts from the same one."""
-    size = seeding.sample_size(data.n_features, counts[-1], max(recipe.effort, 1))
-    trial = data
-    if data.survey.n_weighted_rows > size:
-        trial = seeding.seeding_sample(data, counts[-1], size, parameters.random_generator(random_state)).data
-    for k in counts:
-        fit = best_of(fits(trial, recipe._replace(n_clusters=k), parameters.random_generator(random_state)))
-        centers = fit.centers
-        if trial is not data:
-            centers, _ = converge(Lloyd(data, recipe.tol * data.variance), centers, recipe.max_iter)
-        yield data.to_host(centers)
-
-
-class _Judge:
-    """Scores sets of centres on one data set. Holds what does not depend on the centres."""
-
-    def __init__(self, data: Dataset, sample_size: int, rng: np.random.RandomState) -> None:
-        self.data, self.n_rows = data, data.survey.n_weighted_rows
-        middle, _ = Lloyd(data, 0.0)(data.as_centers(data.take(np.arange(1))))
-        self.total_cost = data.cost(middle)
-
-        everyone = Lottery(0, 1.0, 0.0, 0.0)
-        self.rows: slice | np.ndarray = slice(None)
-        self.weights: np.ndarray | None = None
-        if data.survey.weights:
-            self.rows, self.weights = data.draw(None, everyone)
-        # Half of the sample is drawn evenly, and half by weight.
-        seed, half = int(rng.randint(2**62, dtype=np.int64)), sample_size / 2
-        some = Lottery(seed, half / self.n_rows, half / data.total_weight, 0.0)
-        self.sample_rows, self.sample_weights = data.draw(
-            None, everyone if self.n_rows <= sample_size else some
-        )
-        self.sample_labels: list[np.ndarray] = []
-
-    def score(self, centers: np.ndarray) -> tuple[float, float, float]:
-        """Inertia, Calinski-Harabasz and Davies-Bouldin. The silhouette waits for `silhouettes`."""
-        labels, costs = self.data.closest(centers)
-        self.sample_labels.append(labels[self.sample_rows])
-        labels, costs = labels[self.rows].astype(np.intp), costs[self.rows]
-        weights = 1.0 if self.weights is None else self.weights
-        masses = np.bincount(labels, self.weights, len(centers))
-        is_used = masses > 0
-        radii = np.bincount(labels, weights * np.sqrt(costs), len(centers))[is_used] / masses[is_used]
-        within = float((weights * costs).sum())
-        return (
-            within / 2 if self.data.unit else within,
-            scores.calinski_harabasz(within, self.total_cost, self.n_rows, len(radii)),
-            scores.davies_bouldin(centers[is_used], radii),
-        )
-
-    def silhouettes(self) -> np.ndarray:
-        points = self.data.points(self.data.take(self.sample_rows))
-        return scores.silhouettes(points, self.sample_weights, self.sample_labels, self.data.unit)

@@ -2,73 +2,58 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
-from gpukm.backend.array import ArrayBackend
+from gpukm.backend import costs, cpu, cuda
+from gpukm.backend.array.host import HOST
+from gpukm.backend.array.kernels import HOST_ARRAYS
+from gpukm.backend.costs import Job
+from gpukm.backend.policy import kernel_policy
+from gpukm.backend.protocols import Backend
+from gpukm.backend.sparse.array import SparseArrayKernels
 
-# Rough costs that only steer the choice of backend; no result depends on them.
-KERNEL_LOAD_SECONDS = 0.6
-CUDA_START_SECONDS = 1.5
-CUDA_PASS_SECONDS = 2e-4
-USEFUL_CORES = min(os.cpu_count() or 1, 8)
+_SPARSE_ARRAYS = Backend(HOST, SparseArrayKernels())
 
-_array_backend = ArrayBackend()
 _seconds_without_kernels = 0.0
 _seconds_without_cuda = 0.0
 
 
-class Job(NamedTuple):
-    """The size of the work ahead."""
-
-    n_rows: int
-    n_features: int
-    n_clusters: int
-    n_passes: int
-
-    @property
-    def array_seconds(self) -> float:
-        row_nanoseconds = 20 + 8 * self.n_features + self.n_clusters * (1 + self.n_features / 50)
-        return self.n_passes * (2e-4 + 1e-9 * self.n_rows * row_nanoseconds)
-
-    @property
-    def kernel_seconds(self) -> float:
-        row_nanoseconds = 4 + self.n_features / 3 + self.n_clusters * (0.05 + self.n_features / 400)
-        return self.n_passes * 1e-9 * self.n_rows * row_nanoseconds / USEFUL_CORES
-
-
-def kernel_policy() -> str:
-    """GPUKM_KERNELS: "auto" loads tuned kernels once they pay, "on" always, "off" never."""
-    policy = os.environ.get("GPUKM_KERNELS", "auto")
-    if policy not in ("auto", "on", "off"):
-        raise ValueError(f"GPUKM_KERNELS must be 'auto', 'on' or 'off', got {policy!r}.")
-    return policy
-
-
-def open_cpu(job: Job) -> ArrayBackend:
+def open_cpu(job: Job) -> Backend:
     """The array code, until the work done and ahead pays for loading the compiled kernels."""
     global _seconds_without_kernels
     policy = kernel_policy()
     _seconds_without_kernels += job.array_seconds
-    if policy == "off" or (policy == "auto" and _seconds_without_kernels < KERNEL_LOAD_SECONDS):
-        return _array_backend
-    from gpukm.backend.cpu import compiled_backend
-
-    return compiled_backend()
+    if policy == "off" or (policy == "auto" and _seconds_without_kernels < costs.KERNEL_LOAD_SECONDS):
+        return HOST_ARRAYS
+    return Backend(HOST, cpu.compiled_kernels())
 
 
-def _open_best(job: Job) -> ArrayBackend:
+def open_sparse(job: Job, n_stored: int) -> Backend:
+    """The backend for CSR rows that hold `n_stored` values in all."""
+    # The dense job of about the same cost. Each pass also scans the centres, which are dense.
+    per_row = max(n_stored // job.n_rows, 1)
+    scanned_rows = job.n_clusters * job.n_features // (2 * per_row + job.n_clusters)
+    dense = open_cpu(job._replace(n_rows=job.n_rows + scanned_rows, n_features=per_row))
+    return _SPARSE_ARRAYS if dense == HOST_ARRAYS else _compiled_sparse()
+
+
+@cache
+def _compiled_sparse() -> Backend:
+    from gpukm.backend.sparse.compiled import SparseNumbaKernels
+
+    return Backend(HOST, SparseNumbaKernels(cpu.compiled_kernels()))
+
+
+def _open_best(job: Job) -> Backend:
     global _seconds_without_cuda
-    saving = job.kernel_seconds - job.n_passes * CUDA_PASS_SECONDS
+    saving = job.kernel_seconds - job.n_passes * costs.CUDA_PASS_SECONDS
     if saving > 0:
         _seconds_without_cuda += saving
-        if _seconds_without_cuda > CUDA_START_SECONDS:
-            from gpukm.backend import cuda
-
-            if cuda.device_count():
-                return cuda.open_cuda(None)
+        if _seconds_without_cuda > costs.CUDA_START_SECONDS and cuda.device_count():
+            return cuda.open_cuda(None)
     return open_cpu(job)
 
 
@@ -85,13 +70,11 @@ def device_names(device: Any) -> list[str]:
     return names
 
 
-def open_backend(name: str, job: Job) -> ArrayBackend:
+def open_backend(name: str, job: Job) -> Backend:
     if name == "cpu":
         return open_cpu(job)
     if name == "auto":
         return _open_best(job)
-    from gpukm.backend import cuda
-
     return cuda.open_cuda(int(name[5:]) if ":" in name else None)
 
 
@@ -99,6 +82,4 @@ def present(names: Sequence[str]) -> Sequence[str]:
     """These devices, or "auto" if one is a GPU that this machine lacks: fitted models work anywhere."""
     if not names[0].startswith("cuda"):
         return names
-    from gpukm.backend import cuda
-
     return names if all(int(name[5:] or 0) < cuda.device_count() for name in names) else ["auto"]

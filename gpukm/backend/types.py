@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-# A NumPy or CuPy array. Rows may also be a SciPy CSR matrix.
-Array: TypeAlias = Any
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from gpukm.backend.array.pairwise import Pairwise
+
+# A NumPy array, or a CuPy array, which has the same interface.
+Array: TypeAlias = NDArray[Any]
+# Rows as they are stored: an array or a SciPy CSR matrix. The two share no type.
+StoredRows: TypeAlias = Any
 
 # Row types that kernels read as they are, with the bits in each significand (0 for whole numbers).
 SIGNIFICAND_BITS = {
@@ -24,27 +33,40 @@ SIGNIFICAND_BITS = {
 
 
 class Block(NamedTuple):
-    """Rows in a backend's memory. Row i stands for `float64(values[i]) * scales[i]`."""
+    """Rows in a device's memory. Row i stands for `float64(values[picks[i]]) * scales[i]`."""
 
-    values: Array  # (n, d), C order, of a type in SIGNIFICAND_BITS
+    values: StoredRows  # (n, d), C order, of a type in SIGNIFICAND_BITS
     weights: Array | None = None  # (n,) float64
     scales: Array | None = None  # (n,) float64; makes unit rows for the cosine metric
+    picks: Array | None = None  # (n,) int64; None takes every row of `values` in turn
 
     @property
     def n_rows(self) -> int:
-        return self.values.shape[0]
+        return self.values.shape[0] if self.picks is None else len(self.picks)
 
     def part(self, rows: slice | Array) -> Block:
-        return Block(*(None if array is None else array[rows] for array in self))
+        """Some of the rows. Scattered ones are copied."""
+        weights = None if self.weights is None else self.weights[rows]
+        scales = None if self.scales is None else self.scales[rows]
+        return Block(self.values[rows if self.picks is None else self.picks[rows]], weights, scales)
 
 
 class RowState(NamedTuple):
-    """What is remembered about each row from one iteration to the next."""
+    """What is remembered about each row from one pass to the next."""
 
     labels: Array  # int32
     counted: Array  # int32: the cluster whose sums hold the row, or -1
     upper: Array  # float32: at least the distance to the row's centre, in the frame's units
     lower: Array  # float32: at most the distance to any other centre
+
+    @classmethod
+    def new(cls, n_rows: int, xp: ModuleType) -> RowState:
+        return cls(
+            labels=xp.zeros(n_rows, np.int32),
+            counted=xp.full(n_rows, -1, np.int32),
+            upper=xp.empty(n_rows, np.float32),
+            lower=xp.empty(n_rows, np.float32),
+        )
 
     def part(self, rows: slice) -> RowState:
         return RowState(*(array[rows] for array in self))
@@ -62,15 +84,18 @@ class MagnitudeRange(NamedTuple):
 
 @dataclass
 class PreparedCenters:
-    """Centres made ready for assignment. Tuned backends add their screens to it."""
+    """Centres made ready for questions about rows. Tuned kernels add the tables that they read."""
 
-    centers: Array  # (k, d) float64
-    pairwise: Any = field(default=None, init=False)  # the array code's screen, once it is needed
+    centers: Array  # (k, d) float64, holding values of the model's dtype
+    pairwise: Pairwise | None = field(default=None, init=False)  # the array code's screen, once it is needed
 
 
-class Move(NamedTuple):
-    """The outcome of moving every centre to the mean of its rows."""
+class Rounding(NamedTuple):
+    """What turns a mean into a centre."""
 
-    centers: Array  # (k, d) float64; an empty cluster keeps its centre
-    n_empty: int
-    settled: bool  # the summed squared shift is within the tolerance
+    dtype: np.dtype[Any]
+    normalizes: bool  # the mean is first given length 1
+
+
+# The rows of the (3, k) table that `Kernels.move_centers` returns beside the centres.
+SHIFTS, WEIGHTS, SQUARED_LENGTHS = range(3)

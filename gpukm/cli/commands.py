@@ -130,7 +130,7 @@ def demo(args: Namespace) -> None:
 
 def info(args: Namespace) -> None:
     """Show the devices and libraries that gpukm can use."""
-    from gpukm.backend.report import describe
+    from gpukm.api.info import describe
 
     print("\n".join(describe()))
 

@@ -29,7 +29,8 @@ class SavedModel(NamedTuple):
         scaler, model = (loaded[0], loaded[1]) if hasattr(loaded, "steps") else (None, loaded)
         names = [str(name) for name in getattr(loaded, "feature_names_in_", [])]
         for step in filter(None, (scaler, model)):
-            vars(step).pop("feature_names_in_", None)
+            if hasattr(step, "feature_names_in_"):
+                del step.feature_names_in_
         return cls(scaler, model, names)
 
     def save(self, path: Path) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from gpukm.backend.pairwise import spans
 from gpukm.data.source import center_dtype
 from gpukm.files.blocks import Block
 from gpukm.files.reader import FileRows
+from gpukm.utils.spans import spans
 
 BLOCK_VALUES = 1 << 18
 

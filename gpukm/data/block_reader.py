@@ -1,170 +1,191 @@
-"""Delivers a shard's rows to its backend block by block, and keeps as many there as fit."""
+"""Delivers a shard's rows to its device block by block, and keeps as many there as fit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from gpukm.backend.array import ArrayBackend
-from gpukm.backend.exact import LARGEST_VALUE
-from gpukm.backend.pairwise import spans
-from gpukm.backend.types import Array, Block, MagnitudeRange
-from gpukm.data.source import Source, on_host, stack_rows
+from gpukm.backend.arithmetic.exact import LARGEST_VALUE, unit_scales
+from gpukm.backend.arithmetic.metric import Metric
+from gpukm.backend.protocols import Backend
+from gpukm.backend.types import Array, Block, MagnitudeRange, StoredRows
+from gpukm.data.source import Source, on_host
+from gpukm.utils.pools import ThreadPool
+from gpukm.utils.spans import spans
 
 MIN_BLOCK_ROWS = 64
-MAX_ROWS_PER_TAKE = 1 << 16
 
 
 class Budget(NamedTuple):
-    """How a feed may use its backend's memory."""
+    """How a reader may use its device's memory."""
 
     block_rows: int = 1 << 24  # for rows that are used where they lie
     copy_rows: int = 1 << 24  # for rows that have to be copied
     resident_bytes: float = float("inf")  # for copies that are kept between passes
 
 
+class LocatedBlock(NamedTuple):
+    block: Block
+    place: slice  # among the shard's rows
+    first_row: int  # among the data set's rows
+    source: Source  # that it was read from
+
+
 class BlockReader:
     def __init__(
         self,
-        backend: ArrayBackend,
+        backend: Backend,
         sources: Sequence[Source],
-        weights: np.ndarray | None,
-        unit: bool,
+        weights: Array | None,
+        metric: Metric,
         budget: Budget,
         first_rows: Sequence[int] = (0,),
     ) -> None:
         """`first_rows` ascend, and give each source's place among the rows of the whole data set."""
-        self.backend, self.sources, self.weights, self.unit = backend, sources, weights, unit
-        self.first_rows = first_rows
+        self.backend = backend
+        self.sources = sources
         self.n_rows = sum(source.n_rows for source in sources)
-        self._cut(budget)
+        self.n_features: int = sources[0].array.shape[1]
+        self.row_ranges = np.array(
+            [(first, first + source.n_rows) for first, source in zip(first_rows, sources, strict=True)]
+        )
+        self._weights = weights
+        self._metric = metric
+        self._cut_into_blocks(budget)
 
-    def _cut(self, budget: Budget) -> None:
+    def _cut_into_blocks(self, budget: Budget) -> None:
         self.budget = budget
-        self._parts: list[tuple[slice, Source]] = []
-        self.row_numbers: dict[int, int] = {}  # from where a block starts in this feed, to where in all rows
-        self._resident: dict[int, Block] = {}
-        self._row_factors: dict[int, tuple[Array | None, Array | None]] = {}
         self._spare_bytes = budget.resident_bytes
-        first = 0
-        for source, first_row in zip(self.sources, self.first_rows, strict=True):
-            step = budget.block_rows if source.needs_no_copy(self.backend) else budget.copy_rows
+        # Each block gains its weights and scales when it is first read, and its values if they are kept.
+        self._blocks: list[LocatedBlock] = []
+        self._was_read: set[int] = set()
+        done = 0
+        for source, (first_row, _) in zip(self.sources, self.row_ranges.tolist(), strict=True):
+            step = budget.block_rows if source.needs_no_copy(self.backend.device) else budget.copy_rows
             for span in spans(source.n_rows, step):
-                place = slice(first + span.start, first + span.stop)
-                self.row_numbers[place.start] = first_row + span.start
-                self._parts.append((place, source.part(span.start, span.stop)))
-            first += source.n_rows
+                place = slice(done + span.start, done + span.stop)
+                part = source.part(span.start, span.stop)
+                self._blocks.append(LocatedBlock(Block(None), place, first_row + span.start, part))
+            done += source.n_rows
 
     def shrink(self) -> bool:
         """Halve the blocks and the kept copies. False if they cannot get smaller."""
-        kept = sum(self._copy_bytes(self._parts[index][1]) for index in self._resident)
-        longest = max(source.n_rows for _, source in self._parts)
+        kept = sum(self._copy_bytes(held.source) for held in self._blocks if held.block.values is not None)
+        longest = max(held.source.n_rows for held in self._blocks)
         if longest <= MIN_BLOCK_ROWS and not kept:
             return False
         rows = max(longest // 2, MIN_BLOCK_ROWS)
-        self._cut(Budget(rows, min(rows, self.budget.copy_rows), kept // 2))
+        self._cut_into_blocks(Budget(rows, min(rows, self.budget.copy_rows), kept // 2))
         return True
 
     def _copy_bytes(self, source: Source) -> int:
-        return 0 if source.needs_no_copy(self.backend) else source.n_rows * source.row_bytes
+        return 0 if source.needs_no_copy(self.backend.device) else source.n_rows * source.row_bytes
 
-    def __iter__(self) -> Iterator[tuple[slice, Source, Block]]:
-        """Yield each block with its place in the shard and the rows it was read from."""
-        if len(self._resident) == len(self._parts):
-            reads: Iterator[Array] = iter(())
-        else:
-            reads = _read_ahead([part[1] for i, part in enumerate(self._parts) if i not in self._resident])
-        for index, (place, source) in enumerate(self._parts):
-            block = self._resident.get(index)
-            yield place, source, block or self._load(index, next(reads))
+    def keeps_all_rows(self) -> bool:
+        """Whether passes after the first will find every row on the device."""
+        device = self.backend.device
+        copied = [source for source in self.sources if not source.needs_no_copy(device)]
+        may_keep = not device.is_host or all(source.is_in_memory for source in copied)
+        return may_keep and sum(map(self._copy_bytes, copied)) <= self.budget.resident_bytes
 
-    def block_weights(self) -> Iterator[tuple[slice, Array | None]]:
-        """Yield each block's place and weights. After the first pass, this reads no rows."""
-        if len(self._row_factors) < len(self._parts):
-            return ((place, block.weights) for place, _, block in self)
-        return ((place, self._row_factors[index][0]) for index, (place, _) in enumerate(self._parts))
+    def blocks(self, with_values: bool = True) -> Iterator[LocatedBlock]:
+        if not with_values and len(self._was_read) == len(self._blocks):
+            return iter(self._blocks)
+        missing = [held.source for held in self._blocks if held.block.values is None]
+        if not missing:
+            return iter(self._blocks)
+        reads = _read_ahead(missing)
+        return (
+            self._load(index, next(reads)) if held.block.values is None else held
+            for index, held in enumerate(self._blocks)
+        )
 
-    def _load(self, index: int, values: Array) -> Block:
-        place, source = self._parts[index]
-        values = self.backend.load(values if self.backend.holds(values) else on_host(values))
-        if index not in self._row_factors:
-            self._row_factors[index] = self._weights_and_scales(place, source, values)
-        block = Block(values, *self._row_factors[index])
-        cost = self._copy_bytes(source)
+    def _load(self, index: int, values: StoredRows) -> LocatedBlock:
+        device, kernels = self.backend
+        held = self._blocks[index]
+        values = kernels.load(values if device.holds(values) else on_host(values))
+        if index not in self._was_read:
+            held = self._blocks[index] = held._replace(block=self._weights_and_scales(held, values))
+            self._was_read.add(index)
+        loaded = held._replace(block=held.block._replace(values=values))
+        cost = self._copy_bytes(held.source)
         # The host keeps no copy of a file: it may be larger than memory, and the system caches it.
-        may_keep = source.is_in_memory or not self.backend.is_host
+        may_keep = held.source.is_in_memory or not device.is_host
         if cost == 0 or (may_keep and cost <= self._spare_bytes):
             self._spare_bytes -= cost
-            self._resident[index] = block
-        return block
+            self._blocks[index] = loaded
+        return loaded
 
-    def _weights_and_scales(
-        self, place: slice, source: Source, values: Array
-    ) -> tuple[Array | None, Array | None]:
-        backend = self.backend
-        weights = None if self.weights is None else backend.to_device(self.weights[place])
-        if not self.unit:
-            return weights, None
-        self.checked_extent(source, Block(values))
-        scales = backend.unit_scales(values)
+    def _weights_and_scales(self, held: LocatedBlock, values: StoredRows) -> Block:
+        device, kernels = self.backend
+        weights = None if self._weights is None else device.to_device(self._weights[held.place])
+        if not self._metric.normalizes:
+            return Block(None, weights)
+        block = Block(values)
+        checked_magnitudes(self.backend, held._replace(block=block))
+        origin = kernels.prepare_centers(device.xp.zeros((1, self.n_features)))
+        squared = kernels.distances(block, origin, device.xp.zeros(block.n_rows, np.int32))
+        scales = unit_scales(squared, device.xp)
         has_direction = scales > 0
         if not bool(has_direction.all()):
             weights = has_direction * (1.0 if weights is None else weights)
-        return weights, scales
+        return Block(None, weights, scales)
 
-    def checked_extent(self, source: Source, block: Block) -> MagnitudeRange:
-        """The block's extent, or a ValueError that names its first value out of range."""
-        extent = self.backend.extent(block)
-        if extent.largest <= LARGEST_VALUE:
-            return extent
-        low, high = 0, block.n_rows
-        while high - low > 1:
-            middle = (low + high) // 2
-            is_clean = self.backend.extent(block.part(slice(low, middle))).largest <= LARGEST_VALUE
-            low, high = (middle, high) if is_clean else (low, middle)
-        row = self.backend.to_host(self.backend.widen(block.part(slice(low, high))))[0]
-        column = int(np.argmin(np.abs(row) <= LARGEST_VALUE))
-        where = f"at row {source.start + low}, column {column}"
-        if np.isfinite(row[column]):
-            raise ValueError(
-                f"Input {source.name} contains {row[column]:g} {where}, too large to square and sum. "
-                f"Scale the data to within {LARGEST_VALUE:g}."
-            )
-        fault = "NaN" if np.isnan(row[column]) else "infinity"
-        raise ValueError(f"Input {source.name} contains {fault} {where}. Drop or fill such values first.")
-
-    @property
-    def is_resident(self) -> bool:
-        return len(self._resident) == len(self._parts) == 1
-
-    @property
-    def rows_per_take(self) -> int:
-        """How many scattered rows are worth fetching at once: a file is read in whole chunks."""
-        if all(source.is_in_memory or isinstance(source.array, np.memmap) for source in self.sources):
-            return 0
-        return min(self.budget.copy_rows, MAX_ROWS_PER_TAKE)
-
-    def take(self, rows: np.ndarray) -> Array | None:
-        """The stored values, on the host, of those of these distinct, ascending rows that are here."""
-        parts = []
-        for source, first in zip(self.sources, self.first_rows, strict=True):
-            low, high = rows.searchsorted([first, first + source.n_rows])
-            if high > low:
-                parts.append(source.take(rows[low:high] - first))
-        return stack_rows(parts) if parts else None
+    def take(self, rows: np.ndarray) -> list[StoredRows]:
+        """The stored values of those of these ascending rows that are here, in pieces."""
+        device = self.backend.device
+        pieces = []
+        for block, _, first_row, source in self._blocks:
+            low, high = rows.searchsorted([first_row, first_row + source.n_rows])
+            if high == low:
+                continue
+            places = rows[low:high] - first_row
+            if device.is_host or block.values is None:
+                pieces.append(source.take(places))
+            else:
+                pieces.append(block.values[device.to_device(places)])
+        return pieces
 
 
-def _read_ahead(sources: Sequence[Source]) -> Iterator[Array]:
+def checked_magnitudes(backend: Backend, located: LocatedBlock) -> MagnitudeRange:
+    """The range of a block's values, or a ValueError that names the first one out of range."""
+    device, kernels = backend
+    block, source = located.block, located.source
+    found = kernels.magnitudes(block)
+    if found.largest <= LARGEST_VALUE:
+        return found
+    low, high = 0, block.n_rows
+    while high - low > 1:
+        middle = (low + high) // 2
+        is_clean = kernels.magnitudes(block.part(slice(low, middle))).largest <= LARGEST_VALUE
+        low, high = (middle, high) if is_clean else (low, middle)
+    stored = block.values[low:high]
+    row = (stored.toarray() if sparse.issparse(stored) else device.to_host(stored))[0].astype(np.float64)
+    column = int(np.argmin(np.abs(row) <= LARGEST_VALUE))
+    where = (
+        f"at row {source.start + low}, column {repr(source.columns[column]) if source.columns else column}"
+    )
+    if np.isfinite(row[column]):
+        raise ValueError(
+            f"Input {source.name} contains {row[column]:g} {where}, too large to square and sum. "
+            f"Scale the data to within {LARGEST_VALUE:g}."
+        )
+    fault = "NaN" if np.isnan(row[column]) else "infinity"
+    raise ValueError(f"Input {source.name} contains {fault} {where}. Drop or fill such values first.")
+
+
+def _read_ahead(sources: Sequence[Source]) -> Iterator[StoredRows]:
     """Read each file block while the one before it is being used."""
     if len(sources) == 1 or all(source.is_in_memory for source in sources):
         yield from (source.read() for source in sources)
         return
-    with ThreadPoolExecutor(1, "gpukm-read") as reader:
+    with ThreadPool(1, "gpukm-read") as reader:
         ahead = reader.submit(sources[0].read)
         for source in sources[1:]:
-            values, ahead = ahead.result(), reader.submit(source.read)
+            values = ahead.result()
+            ahead = reader.submit(source.read)
             yield values
         yield ahead.result()

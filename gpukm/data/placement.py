@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gpukm.backend import devices
-from gpukm.backend.array import ArrayBackend
-from gpukm.backend.devices import Job
-from gpukm.backend.limbs import MAX_ROWS
-from gpukm.backend.sparse import open_sparse
+from gpukm.backend.arithmetic.limbs import MAX_ROWS
+from gpukm.backend.arithmetic.metric import EUCLIDEAN, Metric
+from gpukm.backend.costs import Job
+from gpukm.backend.protocols import Backend
 from gpukm.data.block_reader import MIN_BLOCK_ROWS, BlockReader, Budget
 from gpukm.data.dataset import Dataset
+from gpukm.data.parts import Layout, LocalParts, Parts
 from gpukm.data.shard import Shard
-from gpukm.data.source import Source, is_on_device
+from gpukm.data.source import Source, center_dtype, is_on_device, significand_bits
 
 # Blocks this long keep launches cheap, and the temporaries of a pass small.
 HOST_BLOCK_ROWS = 1 << 21
@@ -26,8 +26,12 @@ HOST_COPY_BYTES = 1 << 25
 DEVICE_COPY_BYTES = 1 << 28
 HOST_RESULT_BYTES = 1 << 27
 
-STATE_BYTES_PER_ROW = 24  # labels, bounds and the labels handed back
+READ_AHEAD_BYTES = 1 << 26
+MAX_READ_AHEAD_ROWS = 1 << 18
+
+STATE_BYTES_PER_ROW = 32  # labels, bounds, costs and the labels handed back
 TEMPORARY_BYTES_PER_ROW = 48
+SAMPLE_BYTES_PER_ROW = 96  # beside two copies of its values
 COPIES_IN_FLIGHT = 3  # one in use, one being read, and one being converted
 TYPICAL_LIMBS = 5
 SUMS_IN_FLIGHT = 2  # the rows' own, and a sample's or the copy that refills empty clusters
@@ -39,35 +43,49 @@ class Request(NamedTuple):
     n_clusters: int
     n_passes: int
     device: str | Sequence[str] = "auto"
-    unit: bool = False
+    metric: Metric = EUCLIDEAN
     memory_limit: int | None = None  # bytes on each device, beyond the caller's own arrays
-    reserved_bytes: int = 0  # what the caller itself needs from that limit
+    n_sampled: int = 0  # rows that the caller will gather, within that limit
     result_bytes_per_row: int = 0  # while a block's results are made, before they join the others
+    min_dtype: np.dtype[Any] = np.dtype(np.float32)  # of the centres
     extra_limbs: int = 0
 
 
 def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
     """Spread the sources' rows, in order, over the requested devices."""
-    n_rows, n_features = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    n_rows = sum(source.n_rows for source in sources)
     check_row_count(n_rows)
-    job = Job(n_rows, n_features, request.n_clusters, request.n_passes)
-    backends = backends_for(sources, request, job)[:n_rows]
-    shards = []
+    backends = backends_for(sources, request)[:n_rows]
+    readers = []
     for index, backend in enumerate(backends):
-        start, stop = (n_rows * edge // len(backends) for edge in (index, index + 1))
-        own_weights = None if weights is None else weights[start:stop]
+        start = n_rows * index // len(backends)
+        stop = n_rows * (index + 1) // len(backends)
         own = _between(sources, start, stop)
+        own_weights = None if weights is None else weights[start:stop]
         first_rows = list(accumulate((source.n_rows for source in own[:-1]), initial=start))
-        shards.append(open_shard(backend, own, own_weights, first_rows, request))
-    home = backends[0] if len(backends) == 1 else devices.open_cpu(job._replace(n_rows=job.n_clusters))
-    row_dtypes = [source.array.dtype for source in sources]
-    data = Dataset(shards, home, (n_rows, n_features), row_dtypes, request.unit)
+        readers.append(open_reader(backend, own, own_weights, first_rows, request))
+    shards = LocalParts([Shard(reader, is_home=reader is readers[0]) for reader in readers])
+    is_at_hand = all(reader.keeps_all_rows() for reader in readers)
+    layout = Layout(
+        home=backends[0],
+        row_ranges=[reader.row_ranges for reader in readers],
+        device_name=lambda: ",".join(backend.device.name for backend in backends),
+        read_ahead_rows=0 if is_at_hand else read_ahead_rows(sources, request),
+    )
+    data = dataset_of(shards, layout, sources, request)
     # Values of very different sizes need longer sums, which only a look at them can tell.
     if request.memory_limit and request.n_passes > 1 and not request.extra_limbs:
-        extra_limbs = data.grid.n_limbs - TYPICAL_LIMBS * (1 + (weights is not None))
+        extra_limbs = data.stats.grid.n_limbs - TYPICAL_LIMBS * (1 + (weights is not None))
         if extra_limbs > 0:
             return place(sources, weights, request._replace(extra_limbs=extra_limbs))
     return data
+
+
+def dataset_of(shards: Parts[Shard], layout: Layout, sources: Sequence[Source], request: Request) -> Dataset:
+    shape = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+    dtypes = [source.array.dtype for source in sources]
+    dtype = max(request.min_dtype, *map(center_dtype, dtypes), key=lambda dtype: dtype.itemsize)
+    return Dataset(shards, layout, shape, dtype, request.metric, max(map(significand_bits, dtypes)))
 
 
 def check_row_count(n_rows: int) -> None:
@@ -75,30 +93,39 @@ def check_row_count(n_rows: int) -> None:
         raise ValueError(f"X has {n_rows:,} rows; exact sums allow at most {MAX_ROWS:,}.")
 
 
-def backends_for(sources: Sequence[Source], request: Request, job: Job) -> list[ArrayBackend]:
-    """The requested devices' backends, or the one that suits where and how the rows are stored."""
-    array, names = sources[0].array, devices.device_names(request.device)
-    if any(sparse.issparse(source.array) for source in sources):
+def read_ahead_rows(sources: Sequence[Source], request: Request) -> int:
+    if request.memory_limit:
+        return max(request.n_sampled, 1)  # for which room has been kept
+    return min(READ_AHEAD_BYTES // max(source.row_bytes for source in sources) + 1, MAX_READ_AHEAD_ROWS)
+
+
+def backends_for(sources: Sequence[Source], request: Request, max_rows: int = MAX_ROWS) -> list[Backend]:
+    """The requested devices' backends, or the one that suits the rows and how many of them are used."""
+    array = sources[0].array
+    names = devices.device_names(request.device)
+    n_rows = sum(source.n_rows for source in sources)
+    job = Job(min(n_rows, max_rows), array.shape[1], request.n_clusters, request.n_passes)
+    if any(source.is_sparse for source in sources):
         if names[0].startswith("cuda"):
             raise ValueError(
                 f"Sparse input runs on the CPU only, but device is {', '.join(names)}. "
                 "Pass device='cpu' or 'auto', or make X dense."
             )
-        return [open_sparse(job, sum(source.array.size for source in sources))]
+        return [devices.open_sparse(job, sum(source.array.size for source in sources) * job.n_rows // n_rows)]
     if is_on_device(array) and names in (["auto"], ["cuda"]):
         names = [f"cuda:{array.device.id}"]
     return [devices.open_backend(name, job) for name in names]
 
 
-def open_shard(
-    backend: ArrayBackend,
+def open_reader(
+    backend: Backend,
     sources: Sequence[Source],
     weights: np.ndarray | None,
     first_rows: Sequence[int],
     request: Request,
-) -> Shard:
+) -> BlockReader:
     budget = _budget(backend, sources, weights is not None, request)
-    return Shard(BlockReader(backend, sources, weights, request.unit, budget, first_rows))
+    return BlockReader(backend, sources, weights, request.metric, budget, first_rows)
 
 
 def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
@@ -110,35 +137,41 @@ def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
     return parts
 
 
-def _budget(backend: ArrayBackend, sources: Sequence[Source], weighted: bool, request: Request) -> Budget:
-    n_rows, n_features = sum(source.n_rows for source in sources), sources[0].array.shape[1]
+def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request: Request) -> Budget:
+    device, kernels = backend
+    n_rows = sum(source.n_rows for source in sources)
+    n_features = sources[0].array.shape[1]
     row_bytes = max(source.row_bytes for source in sources)
-    block_rows = HOST_BLOCK_ROWS if backend.is_host else DEVICE_BLOCK_ROWS
-    copy_bytes = HOST_COPY_BYTES if backend.is_host else DEVICE_COPY_BYTES
-    if backend.is_host and n_rows > block_rows and request.result_bytes_per_row:
+    block_rows = HOST_BLOCK_ROWS if device.is_host else DEVICE_BLOCK_ROWS
+    copy_bytes = HOST_COPY_BYTES if device.is_host else DEVICE_COPY_BYTES
+    if device.is_host and n_rows > block_rows and request.result_bytes_per_row:
         # Each block's results are held beside the whole answer until they are copied into it.
         block_rows = min(block_rows, max(HOST_RESULT_BYTES // request.result_bytes_per_row, MIN_BLOCK_ROWS))
     copy_rows = min(max(copy_bytes // row_bytes, MIN_BLOCK_ROWS), block_rows)
     is_one_pass = request.n_passes == 1
-    with backend.activate():
-        limits = [limit for limit in (request.memory_limit, backend.free_bytes()) if limit is not None]
+    with device.activate():
+        limits = [limit for limit in (request.memory_limit, device.free_bytes()) if limit is not None]
     if not limits:
         return Budget(block_rows, copy_rows, 0 if is_one_pass else float("inf"))
 
-    fixed = request.reserved_bytes + backend.workspace_bytes(request.n_clusters, n_features)
-    fixed += n_rows * (8 * weighted + 8 * request.unit + (4 if is_one_pass else STATE_BYTES_PER_ROW))
+    fixed = kernels.workspace_bytes(request.n_clusters, n_features) + device.transfer_bytes()
+    fixed += min(request.n_sampled, n_rows) * (2 * row_bytes + SAMPLE_BYTES_PER_ROW)
+    fixed += n_rows * (
+        8 * weighted + 8 * request.metric.normalizes + (4 if is_one_pass else STATE_BYTES_PER_ROW)
+    )
     if not is_one_pass:
         n_limbs = TYPICAL_LIMBS * (1 + weighted) + request.extra_limbs
         fixed += 8 * SUMS_IN_FLIGHT * n_limbs * request.n_clusters * (n_features + 1)
-    copies = not all(source.needs_no_copy(backend) for source in sources)
+    copies = not all(source.needs_no_copy(device) for source in sources)
     bytes_per_row = (
         TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
     )
-    needed, limit = fixed + min(n_rows, 16 * MIN_BLOCK_ROWS) * bytes_per_row, min(limits)
+    needed = fixed + min(n_rows, 16 * MIN_BLOCK_ROWS) * bytes_per_row
+    limit = min(limits)
     if needed > limit:
         cause = "memory_limit allows" if limit == request.memory_limit else "it has free only"
         raise MemoryError(
-            f"This job needs {-(-needed // 10**6):,}MB of workspace on {backend.name}, "
+            f"This job needs {-(-needed // 10**6):,}MB of workspace on {device.name}, "
             f"but {cause} {limit / 1e6:,.1f}MB."
         )
     # Blocks get at most half of what is left over, and kept copies get the rest.

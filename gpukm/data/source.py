@@ -6,6 +6,7 @@ import bisect
 import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy import sparse
 
-from gpukm.backend.array import ArrayBackend
+from gpukm.backend.protocols import Device
 from gpukm.backend.sparse import csr
-from gpukm.backend.types import SIGNIFICAND_BITS, Array
+from gpukm.backend.types import SIGNIFICAND_BITS, Array, StoredRows
 
 
 @lru_cache(maxsize=64)
@@ -37,26 +38,48 @@ def center_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def is_on_device(array: object) -> bool:
-    return type(array).__name__ == "ndarray" and not isinstance(array, np.ndarray)
+    return not isinstance(array, np.ndarray) and any(
+        kind.__name__ == "ndarray" for kind in type(array).__mro__
+    )
 
 
-def _own_device(array: Array) -> AbstractContextManager[object]:
+def _own_device(array: Any) -> AbstractContextManager[object]:
     """CuPy works on the current device and its stream, whichever GPU an array is on."""
     return array.device if is_on_device(array) else nullcontext()
 
 
-def on_host(array: Array) -> Array:
-    with _own_device(array):
-        return array.get() if is_on_device(array) else array
+def on_host(array: Any) -> Array:
+    if not is_on_device(array):
+        return array
+    with array.device:
+        return array.get()
 
 
-def stack_rows(parts: Sequence[Array]) -> Array:
+def stack_rows(parts: Sequence[StoredRows]) -> StoredRows:
     if len(parts) == 1:
         return parts[0]
     is_sparse = any(map(sparse.issparse, parts))
     if is_sparse or len({part.dtype for part in parts}) > 1:  # not every pair of types has a common one
         parts = [part.astype(np.float64, copy=False) for part in parts]
     return sparse.vstack(list(map(sparse.csr_array, parts))) if is_sparse else np.concatenate(parts)
+
+
+class RowsElsewhere(Exception):
+    """A `LazyArray` cannot be loaded here until its rows have been sent."""
+
+
+@dataclass
+class LazyArray:
+    """Describes an array that is loaded whenever some of its rows are read, and not kept."""
+
+    load: Any  # a function of no arguments
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    size: int  # of stored values
+    is_sparse: bool
+
+    def __getitem__(self, rows: slice | np.ndarray) -> StoredRows:
+        return self.load()[rows]
 
 
 class Source(NamedTuple):
@@ -66,19 +89,24 @@ class Source(NamedTuple):
     name: str  # what messages call the array
     start: int
     stop: int
+    columns: tuple[Any, ...] = ()  # their names, if they have any
 
     @classmethod
-    def whole(cls, array: Any, name: str = "X") -> Source:
-        return cls(array, name, 0, array.shape[0])
+    def whole(cls, array: Any, name: str = "X", columns: Sequence[Any] = ()) -> Source:
+        return cls(array, name, 0, array.shape[0], tuple(columns))
 
     @property
     def n_rows(self) -> int:
         return self.stop - self.start
 
     @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.array) or (isinstance(self.array, LazyArray) and self.array.is_sparse)
+
+    @property
     def row_bytes(self) -> int:
-        if sparse.issparse(self.array):
-            return 12 * self.array.nnz // self.array.shape[0] + 8
+        if self.is_sparse:
+            return 12 * self.array.size // self.array.shape[0] + 8
         return self.array.shape[1] * readable_dtype(self.array.dtype).itemsize
 
     @property
@@ -88,11 +116,11 @@ class Source(NamedTuple):
             return not isinstance(array, np.memmap)
         return sparse.issparse(array) or is_on_device(array)
 
-    def needs_no_copy(self, backend: ArrayBackend) -> bool:
-        """Whether a backend can compute on the array where it lies."""
+    def needs_no_copy(self, device: Device) -> bool:
+        """Whether a device can compute on the array where it lies."""
         array = self.array
-        if not backend.holds(array):
-            return backend.is_host and sparse.issparse(array)
+        if not device.holds(array):
+            return device.is_host and sparse.issparse(array)
         return array.flags.c_contiguous and array.dtype == readable_dtype(array.dtype)
 
     def check_mapped_file(self) -> None:
@@ -108,9 +136,9 @@ class Source(NamedTuple):
             raise OSError(f"Could not read {self.name} from row {row} on: {root.filename} is cut short.")
 
     def part(self, start: int, stop: int) -> Source:
-        return Source(self.array, self.name, self.start + start, min(self.start + stop, self.stop))
+        return self._replace(start=self.start + start, stop=min(self.start + stop, self.stop))
 
-    def read(self) -> Array:
+    def read(self) -> StoredRows:
         if sparse.issparse(self.array):
             return csr.run_of(self.array, self.start, self.stop)
         with _own_device(self.array):
@@ -118,25 +146,35 @@ class Source(NamedTuple):
                 return self.array.astype(readable_dtype(self.array.dtype), copy=False)
             return self._read(slice(self.start, self.stop), self.n_rows)
 
-    def take(self, rows: np.ndarray) -> Array:
-        """The rows at these distinct, ascending places, on the host. A NumPy array takes any places."""
+    def take(self, rows: np.ndarray) -> StoredRows:
+        """The rows at these ascending places, on the host."""
         array = self.array
         if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
             taken = np.asarray(array).take(rows + self.start, axis=0)  # faster than indexing
             return taken.astype(readable_dtype(array.dtype), copy=False)
         with _own_device(self.array):
-            return on_host(self._read(rows + self.start, len(rows)))
+            if self.is_in_memory or isinstance(array, np.memmap):
+                return on_host(self._read(rows + self.start, len(rows)))
+            # File libraries are slow to pick rows, and some cannot, so one run is read and picked from.
+            run = self.part(int(rows[0]), int(rows[-1]) + 1).read()
+            return run[rows - rows[0]]
 
-    def _read(self, rows: slice | np.ndarray, n_rows: int) -> Array:
+    def _read(self, rows: slice | np.ndarray, n_rows: int) -> StoredRows:
         where = f"rows {self.start} to {self.stop - 1} of {self.name}"
         try:
             values = self.array[rows]
-        except MemoryError:
+        except (MemoryError, RowsElsewhere):
             raise
         except Exception as error:  # each file library has its own errors
             raise OSError(f"Could not read {where}; is its file damaged or cut short? {error}") from error
+        if np.ma.is_masked(values):  # as a netCDF variable gives
+            raise ValueError(f"Input {self.name} has masked values. Drop or fill them first.")
         if not (sparse.issparse(values) or is_on_device(values)):
             values = np.asarray(values)
         if values.shape[0] != n_rows:
             raise OSError(f"Could not read {where}: it ends after {values.shape[0]} of {n_rows} rows.")
+        if values.shape[1:] != self.array.shape[1:]:
+            raise OSError(
+                f"Could not read {where}: they have shape {values.shape}, but it has {self.array.shape}."
+            )
         return values.astype(readable_dtype(values.dtype), copy=False)

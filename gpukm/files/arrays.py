@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukm.backend.pairwise import spans
 from gpukm.files.blocks import BLOCK_VALUES, Block, Report
 from gpukm.files.columns import find_columns, name_columns, requested_columns
 from gpukm.files.options import Options
+from gpukm.utils.spans import spans
 
 # Formats of the nearest-neighbour benchmarks. In "vecs", each row starts with its length as an int32.
 # In "bin", the file starts with the counts of rows and columns.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukm.backend.exact import LARGEST_VALUE
+from gpukm.backend.arithmetic.exact import LARGEST_VALUE
 from gpukm.files.arrays import ARRAY_SUFFIXES, array_blocks
 from gpukm.files.blocks import Block, NoRowsError, Report
 from gpukm.files.columns import listing

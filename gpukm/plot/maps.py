@@ -13,9 +13,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from gpukm.api.arrays import read_centers
 from gpukm.api.display import readable
 from gpukm.api.frames import Frame
-from gpukm.api.inputs import read_centers
 from gpukm.api.pipelines import fitted_columns, metric_of, original_frame, split_pipeline
 from gpukm.plot.centers import draw_arrows, draw_centers
 from gpukm.plot.colors import NO_CLUSTER, choose_colors

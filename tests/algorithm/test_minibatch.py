@@ -196,7 +196,7 @@ def test_a_refused_batch_leaves_the_model_as_it_was(array_code):
     table = pd.DataFrame(X, columns=list("abc"))
     model = MiniBatchKMeans(4, random_state=0).partial_fit(table)
     before = pickle.dumps(model)
-    with pytest.raises(ValueError, match="NaN at row 0, column 2"):
+    with pytest.raises(ValueError, match="NaN at row 0, column 'c'"):
         model.partial_fit(table.assign(c=np.nan))
     with pytest.raises(ValueError, match="feature names should match"):
         model.partial_fit(table[list("cba")])

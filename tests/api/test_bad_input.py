@@ -85,7 +85,10 @@ def test_the_first_bad_value_is_named(device, width, value, name):
         (np.full((4, 2), "text"), "string"),
         (np.zeros((4, 2), "datetime64[s]"), "real numbers"),
         (pd.DataFrame({"city": ["Oslo", "Rome"], "size": [1, 2]}), "Oslo"),
-        (pd.DataFrame({"day": pd.date_range("2020", periods=2), "size": [0.5, 2]}), "columns of dates"),
+        (
+            pd.DataFrame({"day": pd.date_range("2020", periods=2), "size": [0.5, 2]}),
+            "Column 'day' of X holds dates",
+        ),
         (np.ma.masked_less(X, 0), "X has masked"),
         (X * 1e-200, "too small"),
     ],

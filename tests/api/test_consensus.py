@@ -9,7 +9,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import gpukm
-from gpukm.api.consensus import count_votes, match_clusters
+from gpukm.algorithm.voting import count_votes, match_clusters
 
 
 def test_clear_groups_get_full_agreement(device):

@@ -135,7 +135,7 @@ def test_mixed_and_nullable_columns():
     frame = pd.DataFrame({"count": pd.array([1, 3], "Int64"), "flag": [True, False], "size": [0.5, 1.5]})
     assert KMeans(1).fit(frame).cluster_centers_.tolist() == [[2, 0.5, 1]]
     frame.loc[1, "count"] = pd.NA
-    with pytest.raises(ValueError, match="NaN at row 1, column 0"):
+    with pytest.raises(ValueError, match="NaN at row 1, column 'count'"):
         KMeans(1).fit(frame)
 
 

@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.datasets import make_blobs
 
 import gpukm
-from gpukm.api.inputs import Rows
+from gpukm.api.rows import InputRows
 
 X = make_blobs(700, centers=[[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 9], [9, 9, 9]], random_state=0)[0]
 
@@ -45,8 +45,8 @@ class TestOnArrayCode:
             assert_allclose(centers, pd.DataFrame(rows).groupby(labels_for(result, k, rows)).mean())
 
     def test_the_data_is_opened_once(self, monkeypatch):
-        calls, open_rows = [], Rows.open
-        monkeypatch.setattr(Rows, "open", lambda *args: calls.append(args) or open_rows(*args))
+        calls, open_rows = [], InputRows.open
+        monkeypatch.setattr(InputRows, "open", lambda *args: calls.append(args) or open_rows(*args))
         gpukm.sweep(X, range(2, 6), random_state=0)
         assert len(calls) == 1
 

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpukm.api.functions import open_fittable
+from gpukm.data.assignment import Assignment
+from gpukm.data.centers import Centers
+from gpukm.data.source import on_host
 from tests.support import judge
+from tests.support.datasets import dataset
 
 
 def moves(X, k, rng):
@@ -37,8 +40,11 @@ def moves(X, k, rng):
 def test_labels_and_sums_after_any_move(device, n_rows, width, k):
     rng = np.random.default_rng(width)
     X = 20 * rng.standard_normal((k, width))[np.arange(n_rows) % k] + rng.normal(0, 0.1, (n_rows, width))
-    data, fresh = (open_fittable(X, None, k, 30, device, "euclidean") for _ in range(2))
-    for centers in moves(X, k, rng):
-        sums = data.to_host(data.sums(centers))
-        assert_array_equal(data.labels(centers), judge.labels(X, centers))
-    assert_array_equal(sums, fresh.to_host(fresh.sums(centers)))
+    assignment = Assignment(dataset(X, k, device), Centers(X[:k].copy()))
+    for values in moves(X, k, rng):
+        centers = Centers(values.copy())
+        assignment.update(centers)
+        means = assignment.sums().means(centers).centers
+        assert_array_equal(on_host(assignment.labels()), judge.labels(X, values))
+    fresh = Assignment(dataset(X, k, device), centers).sums().means(centers).centers
+    assert_array_equal(on_host(means.values), on_host(fresh.values))

@@ -40,6 +40,7 @@ class Installation:
         self.folder, self.backend = folder, folder / "gpukm/backend"
         shutil.copytree(ROOT / "gpukm/backend", self.backend, ignore=shutil.ignore_patterns("__pycache__"))
         (folder / "gpukm/__init__.py").touch()
+        shutil.copytree(ROOT / "gpukm/utils", folder / "gpukm/utils")
         (self.backend / "sparse/__init__.py").write_text("")
         (self.backend / "sparse/probe.py").write_text(PROBE)
         (self.backend / "sparse/probe_part.py").write_text("def part(x): return x + 1")

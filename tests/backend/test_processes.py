@@ -46,12 +46,12 @@ def test_a_fit_in_a_child_forked_while_another_thread_reads_its_rows():
         import os, signal, threading
         import numpy as np
         from gpukm import KMeans
-        from gpukm.data.shard import Shard
-        X, has_begun, survey = np.arange(20.0).reshape(10, 2), threading.Event(), Shard.survey
-        Shard.survey = lambda shard: has_begun.set() or threading.Event().wait()
+        from gpukm.data import dataset
+        X, has_begun, measure = np.arange(20.0).reshape(10, 2), threading.Event(), dataset.measure
+        dataset.measure = lambda shard: has_begun.set() or threading.Event().wait()
         threading.Thread(target=KMeans(2).fit, args=[X], daemon=True).start()
         has_begun.wait()
-        Shard.survey = survey
+        dataset.measure = measure
         if not os.fork():
             signal.alarm(20)
             os._exit(KMeans(2).fit(X).n_iter_ < 1)
@@ -64,7 +64,7 @@ def test_a_fit_in_a_child_forked_while_another_thread_reads_its_rows():
 def test_a_fork_waits_for_a_compilation():
     script = """
         import os, threading, time
-        from gpukm.backend.interrupts import shielded
+        from gpukm.utils.interrupts import shielded
         compiler, has_begun = threading.Lock(), threading.Event()
 
         def compile_slowly():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpukm import KMeans
-from gpukm.backend.array import ArrayBackend
+from gpukm.backend.array.host import Host
 from gpukm.data import placement
 from tests.support.code_paths import cpu_path
 from tests.support.new_process import run_script
@@ -49,7 +49,7 @@ def test_block_sizes(device, monkeypatch):
     expected = reference()
     monkeypatch.setattr(placement, "HOST_BLOCK_ROWS", 1999)
     monkeypatch.setattr(placement, "DEVICE_BLOCK_ROWS", 1999)
-    monkeypatch.setattr(ArrayBackend, "batch_elements", 30_011)
+    monkeypatch.setattr(Host, "batch_elements", 30_011)
     assert fingerprints(device) == expected
 
 
@@ -59,7 +59,7 @@ def test_many_threads_with_short_tasks(monkeypatch, private_sums_bytes):
     monkeypatch.setattr("gpukm.backend.cpu.threads.allowed_cores", lambda: 7)
     monkeypatch.setattr("gpukm.backend.cpu.threads.SMALLEST_TASK", 3_000)
     monkeypatch.setattr("gpukm.backend.cpu.threads.LARGEST_TASK", 100_000)
-    monkeypatch.setattr("gpukm.backend.cpu.backend.MAX_PRIVATE_SUMS_BYTES", private_sums_bytes)
+    monkeypatch.setattr("gpukm.backend.costs.MAX_PRIVATE_SUMS_BYTES", private_sums_bytes)
     with cpu_path("on") as device:
         assert fingerprints(device) == expected
 

@@ -1,7 +1,9 @@
 """Dask arrays and DataFrames, on a real cluster of two processes and without one."""
 
+import gc
 import os
 import signal
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 from distributed.utils_test import poll_for  # noqa: E402
 
-from gpukm.data.distributed import ClusterDataset  # noqa: E402
+from gpukm.data.distributed import ClusterParts  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("array_code")
 
@@ -183,16 +185,20 @@ def test_a_list_of_gpus_is_refused(client):
         KMeans(2, device=["cuda:0", "cuda:1"]).fit(da.from_array(X))
 
 
-def test_an_iteration_moves_one_set_of_sums_for_each_worker(client, monkeypatch):
-    sizes, ask = [], ClusterDataset.ask
+def are_sums(answers):
+    return getattr(answers[0], "ndim", 0) == 3
 
-    def recording(data, method, *args):
-        answers = ask(data, method, *args)
-        if method == "sums":
+
+def test_an_iteration_moves_one_set_of_sums_for_each_worker(client, monkeypatch):
+    sizes, run = [], ClusterParts.map
+
+    def recording(parts, operation):
+        answers = run(parts, operation)
+        if are_sums(answers) and len(answers[0]) == 4:
             sizes.append([answer.nbytes for answer in answers])
         return answers
 
-    monkeypatch.setattr(ClusterDataset, "ask", recording)
+    monkeypatch.setattr(ClusterParts, "map", recording)
     data = interleaved(client, X, 20).persist()
     client.gather(client.futures_of(data))
     KMeans(4, init=X[:4], max_iter=3, tol=0).fit(data)
@@ -212,16 +218,53 @@ def test_a_fit_leaves_nothing_on_the_cluster(client):
 
 
 def test_a_worker_killed_mid_fit_costs_only_a_recomputation(client, monkeypatch):
-    process_ids, ask, calls = client.run(os.getpid), ClusterDataset.ask, []
+    process_ids, run, passes = client.run(os.getpid), ClusterParts.map, []
 
-    def killing(data, method, *args):
-        calls.append(method)
-        if method == "sums" and calls.count("sums") == 3:
+    def killing(parts, operation):
+        answers = run(parts, operation)
+        passes.append(are_sums(answers))
+        if passes[-1] and sum(passes) == 2:
             os.kill(next(iter(process_ids.values())), signal.SIGKILL)
-        return ask(data, method, *args)
+        return answers
 
-    monkeypatch.setattr(ClusterDataset, "ask", killing)
+    monkeypatch.setattr(ClusterParts, "map", killing)
     model = KMeans(6, init=X[:6], max_iter=6, tol=0)
     assert_fits_as_in_memory(model, interleaved(client, X, 6), weights=WEIGHTS)
     assert set(client.nthreads()) != set(process_ids)
     client.wait_for_workers(2)
+
+
+def test_parquet_files_that_dask_fuses(placement, tmp_path):
+    for index, part in enumerate(np.split(np.arange(len(X)), 12)):
+        TABLE.iloc[part].to_parquet(tmp_path / f"{index:02}.parquet")
+    frame, model = dd.read_parquet(tmp_path), KMeans(3, random_state=0)
+    assert_fits_as_in_memory(model, frame[["a", "b"]], TABLE[["a", "b"]])
+    labelled = frame.assign(label=model.predict(frame[["a", "b"]])).compute()
+    np.testing.assert_array_equal(labelled.label, model.labels_)
+    np.testing.assert_array_equal(labelled.c, TABLE.c)
+
+
+def test_workers_may_spill_the_chunks(client):
+    """Nothing else may hold a chunk, or spilling it would free no memory."""
+
+    def spill_all(dask_worker):
+        references = [
+            weakref.ref(value)
+            for value in dask_worker.data.values()
+            if getattr(value, "shape", None) == (450, 5)
+        ]
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+        gc.collect()
+        return len(references), sum(reference() is not None for reference in references)
+
+    counts = []
+
+    def init(rows, n_clusters, random_state):  # called between passes
+        counts.extend(client.run(spill_all).values())
+        return X[:n_clusters]
+
+    model = KMeans(4, init=init, n_init=2, max_iter=3).fit(interleaved(client, X, 20))
+    n_spilled, n_held = np.sum(counts, axis=0)
+    assert (n_spilled >= 40, n_held) == (True, 0)
+    np.testing.assert_array_equal(model.labels_, KMeans(4, init=X[:4], max_iter=3).fit(X).labels_)

@@ -13,7 +13,7 @@ import zarr
 from sklearn.base import clone
 
 from gpukm import KMeans, MiniBatchKMeans
-from gpukm.backend.array import ArrayBackend
+from gpukm.backend.array.kernels import ArrayKernels
 from gpukm.data import placement
 from gpukm.data.block_reader import BlockReader
 from tests.support import judge
@@ -196,7 +196,7 @@ def test_narrow_rows_and_unit_rows_are_not_copied(metric):
 
 def fail_on_long_blocks(monkeypatch, method, longest, after_calls):
     """Make a backend method run out of memory, once its work is half done. Returns the blocks that did."""
-    original, calls, failed = getattr(ArrayBackend, method), [], []
+    original, calls, failed = getattr(ArrayKernels, method), [], []
 
     def limited(backend, block, *args):
         result = original(backend, block, *args)
@@ -206,7 +206,7 @@ def fail_on_long_blocks(monkeypatch, method, longest, after_calls):
             raise MemoryError
         return result
 
-    monkeypatch.setattr(ArrayBackend, method, limited)
+    monkeypatch.setattr(ArrayKernels, method, limited)
     return failed
 
 
@@ -226,11 +226,17 @@ def test_running_out_of_memory_on_the_shortest_blocks_is_reported(array_code, mo
         KMeans(2, init=X[:2]).fit(X)
 
 
-def test_a_mini_batch_fit_without_labels_reads_a_file_once(array_code, monkeypatch, tmp_path):
-    stored, passes, iterate = hdf5(X, tmp_path), [], BlockReader.__iter__
-    monkeypatch.setattr(BlockReader, "__iter__", lambda feed: passes.append(feed.n_rows) or iterate(feed))
+def test_a_mini_batch_fit_without_labels_makes_few_passes(array_code, monkeypatch, tmp_path):
+    """One checks the rows, and two find those that are far from the others."""
+    stored, passes, blocks = hdf5(X, tmp_path), [], BlockReader.blocks
+
+    def counting(reader, with_values=True):
+        passes.append(reader.n_rows * with_values)
+        return blocks(reader, with_values)
+
+    monkeypatch.setattr(BlockReader, "blocks", counting)
     MiniBatchKMeans(3, compute_labels=False, random_state=0).fit(stored, sample_weight=WEIGHTS)
-    assert passes.count(len(X)) == 1
+    assert passes.count(len(X)) == 3
 
 
 # Errors

@@ -6,9 +6,10 @@ import functools
 import os
 from importlib import import_module
 
-from gpukm.backend.array import ArrayBackend
+from gpukm.backend.array.kernels import HOST_ARRAYS
 from gpukm.backend.cpu import cache as cache  # imported with the backend's first files, to date them
-from gpukm.backend.interrupts import shielded
+from gpukm.backend.protocols import Kernels
+from gpukm.utils.interrupts import shielded
 
 
 def is_disabled() -> bool:
@@ -17,10 +18,10 @@ def is_disabled() -> bool:
 
 
 @functools.cache
-def compiled_backend() -> ArrayBackend:
+def compiled_kernels() -> Kernels:
     if is_disabled():
-        return ArrayBackend()
-    return shielded(import_module, "gpukm.backend.cpu.backend").NumbaBackend()
+        return HOST_ARRAYS.kernels
+    return shielded(import_module, "gpukm.backend.cpu.kernels").NumbaKernels()
 
 
 def describe() -> str:

@@ -1,12 +1,17 @@
-"""The assignment kernel: skip what the bounds allow, screen the rest, and settle what the screen leaves."""
+"""The assignment kernel: skip what the bounds allow, screen the rest, and decide near-ties exactly.
+
+Rows go through it a tile at a time. A set of a tile's rows is an int64 with one bit for each.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukm.backend.arithmetic.screen import LONGEST
+from gpukm.backend.costs import COLUMNS_PER_CENTER, MIN_BYTE_CENTERS, exact_pair_cycles, rescreen_cycles
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, compiled, inlined
 from gpukm.backend.cpu.panel import TILE, Panel
 from gpukm.backend.cpu.rows import Rows, exact_distance
@@ -38,21 +43,26 @@ from gpukm.backend.cpu.vector import (
     where,
 )
 from gpukm.backend.cpu.workspace import GROUP, LOWER, SKIPPED, SQUARED, UPPER, Workspace
-from gpukm.backend.screen import LONGEST
 
-# With fewer centres than this, rounding the rows to bytes costs more than it saves.
-MIN_BYTE_CENTERS = 16
-# After a screen leaves too much to settle, this many tiles start with the next one.
+inlined(exact_pair_cycles)
+inlined(rescreen_cycles)
+
+# After a screen leaves too many candidates, this many tiles start with the next, more precise one.
 PATIENCE = 16
-# Turning rows into lanes does not pay for fewer centres than one for this many columns.
-COLUMNS_PER_CENTER = 12
+
+
+class Results(NamedTuple):
+    labels: np.ndarray  # (n * count,) int32
+    upper: np.ndarray  # (n,) float32 Hamerly bounds, or empty if the caller keeps none
+    lower: np.ndarray
+    n_nearest: int  # centres wanted for each row
 
 
 @inlined
 def _stage_and_score(
     rows: Rows, screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspace
 ) -> tuple[Any, Any, Any]:
-    # Memory delivers about a line in two steps of scoring. Staging fetches the rest.
+    # The next tile's cache lines are prefetched one for every two steps of scoring, and the rest in staging.
     n_early = max(n_lines - count_steps(screen, n_chosen, panel) // 2, 0)
     if BYTE_DOT_BITS > 0 and screen == BYTES:
         stage_bytes(rows, n_early, panel, work)
@@ -92,7 +102,7 @@ def _mark_candidates(unsure: int, threshold: Any, n_chosen: int, work: Workspace
 
 
 @inlined
-def _settle(
+def _rank_exactly(
     rows: Rows, order: np.ndarray, first: int, centers: Rows, n_marked: int, kept: int, work: Workspace
 ) -> None:
     """Put each unsure row's `kept` nearest candidates in order. Centres ascend, so ties go to the lowest."""
@@ -117,128 +127,206 @@ def _settle(
                 )
 
 
+@inlined
+def _list_rows(
+    results: Results,
+    start: int,
+    stop: int,
+    has_bounds: bool,
+    skips_centers: bool,
+    panel: Panel,
+    work: Workspace,
+) -> tuple[np.ndarray, int]:
+    """The rows that need scoring, in the order to score them, and how many they are."""
+    n_active = stop - start
+    if has_bounds:
+        n_active = select_rows(
+            results.labels, results.upper, results.lower, start, stop, not skips_centers, panel, work
+        )
+    else:
+        for place in range(n_active):
+            store(work.active, place, start + place)
+    order = work.active
+    if n_active:
+        if skips_centers:
+            group_rows(results.labels, results.upper, n_active, len(panel.drifts), work)
+            order = work.grouped
+        # The last tile, and the prefetch beyond it, repeat the last row.
+        for place in range(n_active, n_active + 2 * TILE):
+            store(order, place, peek(order, n_active - 1))
+    return order, n_active
+
+
+@inlined
+def _cheapest_screen(n_features: int, panel: Panel) -> int:
+    if n_features <= NARROW_READ:
+        return DIFFERENCES
+    return BYTES if panel.codes.shape[1] else PRODUCTS
+
+
+@inlined
+def _bound_leaders(screen: int, count: int, error: float, panel: Panel, work: Workspace) -> Any:
+    """Store a bound on each row's distance to its last leader. Returns the score that rules a centre out."""
+    threshold = splat(-INFINITY, TILE)
+    for rank in range(count):
+        distance, own_threshold = upper_bound(screen, rank, error, panel, work)
+        threshold = maximum(threshold, own_threshold)
+        store(work.lanes, UPPER, distance)
+    return threshold
+
+
+@inlined
+def _should_rescreen(screen: int, unsure: int, n_pairs: int, n_chosen: int, d: int, work: Workspace) -> bool:
+    """Whether a more precise screen would cost less than the exact distances of the pairs that it spares."""
+    if screen == DIFFERENCES or n_pairs * exact_pair_cycles(d) <= rescreen_cycles(n_chosen, d):
+        return False
+    if screen == BYTES:
+        return True
+    # Differences beat products only for rows that are much nearer to their centre than to the origin.
+    distance = load(work.lanes, UPPER, TILE)
+    return (unsure & ~bits(load(work.lanes, SQUARED, TILE) <= 8 * distance * distance)) != 0
+
+
+@inlined
+def _screen_tile(
+    rows: Rows, live: int, screen: int, n_chosen: int, n_lines: int, count: int, panel: Panel, work: Workspace
+) -> tuple[int, int, int]:
+    """Find the rows' leaders and bounds, starting with `screen` and stepping up in precision while that pays.
+
+    Returns the rows that are still unsure, how many centres may win them, and any screen stepped up to.
+    """
+    if screen == BYTES and n_chosen < MIN_BYTE_CENTERS * count:
+        screen = PRODUCTS
+    error = panel.relative_error
+    goes_along = n_chosen < MIN_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= rows.n_features
+    if goes_along:
+        screen = DIFFERENCES
+        error = panel.along_error
+    stepped_up_to = 0
+    while True:
+        if goes_along:
+            best, leader, second = score_along(rows, n_chosen, n_lines, panel, work)
+        else:
+            best, leader, second = _stage_and_score(rows, screen, n_chosen, n_lines, panel, work)
+        store(work.leading_scores, 0, best)
+        store(work.leaders, 0, leader)
+        if count > 1:
+            _rank_leaders(count, n_chosen, work)
+        threshold = _bound_leaders(screen, count, error, panel, work)
+        # Only exact distances can put several leaders in order.
+        unsure = live & ~bits(second > threshold) if count == 1 else live
+        n_marked = 0
+        if not unsure:
+            break
+        n_marked, n_pairs = _mark_candidates(unsure, threshold, n_chosen, work)
+        if count > 1:
+            n_pairs -= count * count_bits(live)  # no screen would spare these
+        if not _should_rescreen(screen, unsure, n_pairs, n_chosen, rows.n_features, work):
+            break
+        screen += 1
+        stepped_up_to = screen
+    store(work.lanes, LOWER, lower_bound(screen, maximum(second, threshold), error, work))
+    return unsure, n_marked, stepped_up_to
+
+
+@inlined
+def _adopt_exact_ranks(unsure: int, count: int, scale: float, work: Workspace) -> None:
+    """Replace the unsure rows' leaders and bounds with what `_rank_exactly` found."""
+    while unsure:
+        row = lowest_bit(unsure)
+        unsure &= unsure - 1
+        place = row * (count + 1)
+        for rank in range(count):
+            store(work.leaders, rank * TILE + row, peek(work.nearest, place + rank))
+        near = math.sqrt(peek(work.nearest_squared, place + count - 1)) * scale
+        far = math.sqrt(peek(work.nearest_squared, place + count)) * scale
+        # The factors allow for rounding to float32.
+        store(work.lanes, UPPER + row, near * (1 + 2.0**-22) + TINY_DISTANCE)
+        far = min(far * (1 - 2.0**-22) - TINY_DISTANCE, peek(work.lanes, LOWER + row), 2.0**120)
+        store(work.lanes, LOWER + row, far)
+
+
+@inlined
+def _write_tile(results: Results, order: np.ndarray, first: int, n_live: int, work: Workspace) -> None:
+    labels, upper, lower, count = results
+    index = peek(order, first)
+    are_consecutive = not bits(load(order, first, TILE) != lane_numbers(TILE) + index)
+    if count == 1 and are_consecutive:
+        store(labels, index, load(work.leaders, 0, TILE))
+        if len(upper):
+            store(upper, index, load(work.lanes, UPPER, TILE))
+            store(lower, index, load(work.lanes, LOWER, TILE))
+        return
+    for row in range(n_live):
+        index = peek(order, first + row)
+        for rank in range(count):
+            store(labels, index * count + rank, peek(work.leaders, rank * TILE + row))
+        if len(upper):
+            store(upper, index, peek(work.lanes, UPPER + row))
+            store(lower, index, peek(work.lanes, LOWER + row))
+
+
 @compiled
 def assign(
     rows: Rows,
     centers: Rows,
     panel: Panel,
     work: Workspace,
-    labels: np.ndarray,
-    upper: np.ndarray,
-    lower: np.ndarray,
+    results: Results,
     start: int,
     stop: int,
-    count: int,
     has_bounds: bool,
     skips_centers: bool,
 ) -> tuple[int, int, bool]:
-    """Write the `count` nearest centres of rows `start` to `stop` to `labels`, and bounds if there is room.
+    """Find the nearest centres of rows `start` to `stop`.
+
+    `has_bounds` says that `results` holds the last pass's labels and bounds, so that rows can be skipped.
+    With `skips_centers`, each tile is also scored only against the centres near its rows' own.
 
     Returns the rows scored, the sum over them of the centres scored, and whether every row was in range.
     """
-    n_clusters, n_features = centers.n_rows, centers.n_features
-    if has_bounds:
-        n_active = select_rows(labels, upper, lower, start, stop, not skips_centers, panel, work)
-    else:
-        n_active = stop - start
-        for place in range(n_active):
-            store(work.active, place, start + place)
+    n_clusters = centers.n_rows
+    order, n_active = _list_rows(results, start, stop, has_bounds, skips_centers, panel, work)
     if not n_active:
         return 0, 0, True
-    order = work.active
-    if skips_centers:
-        group_rows(labels, upper, n_active, n_clusters, work)
-        order = work.grouped
-    for place in range(n_active, n_active + 2 * TILE):
-        store(order, place, peek(order, n_active - 1))
     for center in range(n_clusters):
         store(work.chosen, center, center)
+    n_chosen = n_clusters
+    n_scored = 0
+    all_in_range = True
+    cheapest = _cheapest_screen(rows.n_features, panel)
+    held_screen = held_until = 0  # tiles before row `held_until` start with `held_screen`
+    n_misses = choose_from = 0  # tiles before row `choose_from` keep the full list of centres
+    pivot = -1
 
-    n_chosen, pivot, n_scored, all_in_range = n_clusters, -1, 0, True
-    cheapest = DIFFERENCES if n_features <= NARROW_READ else BYTES if panel.codes.shape[1] else PRODUCTS
-    held_screen, held_until, dense_until, n_misses = cheapest, 0, 0, 0
     for first in range(0, n_active, TILE):
         n_live = min(n_active - first, TILE)
-        live, n_lines = bits(lane_numbers(TILE) < n_live), locate_rows(rows, order, first, work)
-        if skips_centers and first >= dense_until:
-            n_chosen, pivot = choose_centers(labels, upper, first, pivot, panel, work)
+        live = bits(lane_numbers(TILE) < n_live)
+        n_lines = locate_rows(rows, order, first, work)
+
+        if skips_centers and first >= choose_from:
+            n_chosen, pivot = choose_centers(results.labels, results.upper, first, pivot, panel, work)
             n_misses = n_misses + 1 if n_chosen == n_clusters else 0
-            if n_misses > 1:  # the full list serves any rows, and the next ones are likely to need it
-                dense_until = first + n_misses * n_misses * TILE
+            if n_misses > 1:  # choosing has twice left nothing out, so try it ever less often
+                choose_from = first + n_misses * n_misses * TILE
                 store(work.lanes, SKIPPED, splat(INFINITY, TILE))
         for slot in range(n_chosen, n_chosen + GROUP):
             store(work.chosen, slot, n_clusters)
         n_scored += n_chosen * n_live
 
         screen = held_screen if first < held_until else cheapest
-        if screen == BYTES and n_chosen < MIN_BYTE_CENTERS * count:
-            screen = PRODUCTS
-        goes_along = n_chosen < MIN_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= n_features
-        screen, error = (DIFFERENCES, panel.along_error) if goes_along else (screen, panel.relative_error)
-        while True:
-            if goes_along:
-                best, leader, second = score_along(rows, n_chosen, n_lines, panel, work)
-            else:
-                best, leader, second = _stage_and_score(rows, screen, n_chosen, n_lines, panel, work)
-            store(work.leading_scores, 0, best)
-            store(work.leaders, 0, leader)
-            if count > 1:
-                _rank_leaders(count, n_chosen, work)
-            threshold = splat(-INFINITY, TILE)
-            for rank in range(count):
-                distance, own_threshold = upper_bound(screen, rank, error, panel, work)
-                threshold = maximum(threshold, own_threshold)
-                store(work.lanes, UPPER, distance)
-            unsure = live & ~bits(second > threshold) if count == 1 else live
-            if not unsure:
-                n_marked = 0
-                break
-            n_marked, n_pairs = _mark_candidates(unsure, threshold, n_chosen, work)
-            # Rough cycles. A finer screen would still leave `count` pairs of a row that is not sure.
-            settling = (n_pairs - (count > 1) * count * n_live) * (24 + n_features // 2)
-            if screen == DIFFERENCES or settling <= n_chosen * (2 * n_features + 8) + 1000:
-                break
-            # Differences only beat products for rows much nearer to their centre than to the origin.
-            if screen == PRODUCTS and not unsure & ~bits(
-                load(work.lanes, SQUARED, TILE) <= 8 * distance * distance
-            ):
-                break
-            screen += 1
-            held_screen, held_until = screen, first + PATIENCE * TILE
-
-        all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
-        clearance = lower_bound(screen, maximum(second, threshold), error, work)
-        store(
-            work.lanes,
-            LOWER,
-            minimum(clearance, load(work.lanes, SKIPPED, TILE)) if skips_centers else clearance,
+        unsure, n_marked, stepped_up_to = _screen_tile(
+            rows, live, screen, n_chosen, n_lines, results.n_nearest, panel, work
         )
-        if unsure:
-            _settle(rows, order, first, centers, n_marked, count + 1, work)
-        while unsure:
-            row = lowest_bit(unsure)
-            unsure &= unsure - 1
-            place = row * (count + 1)
-            for rank in range(count):
-                store(work.leaders, rank * TILE + row, peek(work.nearest, place + rank))
-            near = math.sqrt(peek(work.nearest_squared, place)) * panel.scale
-            far = math.sqrt(peek(work.nearest_squared, place + 1)) * panel.scale
-            store(work.lanes, UPPER + row, near * (1 + 2.0**-22) + TINY_DISTANCE)
-            far = min(far * (1 - 2.0**-22) - TINY_DISTANCE, peek(work.lanes, LOWER + row), 2.0**120)
-            store(work.lanes, LOWER + row, far)
+        if stepped_up_to:
+            held_screen = stepped_up_to
+            held_until = first + PATIENCE * TILE
+        all_in_range &= (live & ~bits(load(work.lanes, SQUARED, TILE) <= LONGEST)) == 0
+        if skips_centers:
+            store(work.lanes, LOWER, minimum(load(work.lanes, LOWER, TILE), load(work.lanes, SKIPPED, TILE)))
 
-        index = peek(order, first)
-        if count == 1 and not bits(load(order, first, TILE) != lane_numbers(TILE) + index):
-            store(labels, index, load(work.leaders, 0, TILE))
-            if len(upper):
-                store(upper, index, load(work.lanes, UPPER, TILE))
-                store(lower, index, load(work.lanes, LOWER, TILE))
-            continue
-        for row in range(n_live):
-            index = peek(order, first + row)
-            for rank in range(count):
-                store(labels, index * count + rank, peek(work.leaders, rank * TILE + row))
-            if len(upper):
-                store(upper, index, peek(work.lanes, UPPER + row))
-                store(lower, index, peek(work.lanes, LOWER + row))
+        if unsure:
+            _rank_exactly(rows, order, first, centers, n_marked, results.n_nearest + 1, work)
+            _adopt_exact_ranks(unsure, results.n_nearest, panel.scale, work)
+        _write_tile(results, order, first, n_live, work)
     return n_active, n_scored, all_in_range

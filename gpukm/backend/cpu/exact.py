@@ -1,4 +1,4 @@
-"""Kernels for the exact parts of a fit: extents, distances, sums and means. See `limbs` for the method."""
+"""Kernels for the exact parts of a fit: magnitudes, distances, sums and means. See `limbs` for the method."""
 
 from __future__ import annotations
 
@@ -7,6 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from gpukm.backend.arithmetic.exact import (
+    LANES,
+    LARGEST_VALUE,
+    SMALLEST_SQUARED_LENGTH,
+    interpolate,
+    product_error,
+    sum_error,
+)
+from gpukm.backend.arithmetic.limbs import ROUNDER, carry_limb, quotient
 from gpukm.backend.cpu.jit import compiled, inlined
 from gpukm.backend.cpu.rows import (
     CACHE_LINE,
@@ -37,17 +46,9 @@ from gpukm.backend.cpu.vector import (
     view,
     where,
 )
-from gpukm.backend.exact import (
-    LANES,
-    LARGEST_VALUE,
-    SMALLEST_SQUARED_LENGTH,
-    TICKS_PER_TOLERANCE,
-    product_error,
-    sum_error,
-)
-from gpukm.backend.limbs import ROUNDER, carry_limb, quotient
+from gpukm.backend.types import SHIFTS, SQUARED_LENGTHS, WEIGHTS
 
-for _shared in (product_error, sum_error, carry_limb, quotient):
+for _shared in (interpolate, product_error, sum_error, carry_limb, quotient):
     inlined(_shared)
 
 MAGNITUDE_BITS = 2**63 - 1
@@ -55,7 +56,7 @@ EXPONENTS = 2048
 
 
 @compiled
-def extent(rows: Rows, start: int, stop: int) -> tuple[float, float]:
+def magnitudes(rows: Rows, start: int, stop: int) -> tuple[float, float]:
     """The largest and the smallest non-zero magnitude. As integers, floats sort with NaN on top."""
     largest, smallest = splat(0, LANES), view(splat(math.inf, LANES), np.int64) - 1
     for index in range(start, stop):
@@ -216,71 +217,82 @@ def _two_floats(sums: np.ndarray, cluster: int, column: int, units: np.ndarray) 
     return high, low
 
 
-@compiled
-def means(
-    sums: np.ndarray, units: np.ndarray, result: np.ndarray, weights: np.ndarray, start: int, stop: int
-) -> None:
-    n_features = result.shape[1]
-    for cluster in range(start, stop):
-        high, low = _two_floats(sums, cluster, n_features, units)
-        weight = lane(high, 0)
-        store(weights, cluster, weight)
-        divisor_high, divisor_low = splat(weight if weight > 0 else 1.0, LANES), splat(lane(low, 0), LANES)
-        for column in range(0, n_features, LANES):
-            high, low = _two_floats(sums, cluster, column, units)
-            mean = quotient(high, low, divisor_high, divisor_low)
-            store_first(result, cluster * n_features + column, n_features - column, mean)
+@inlined
+def _is_zero(sums: np.ndarray, cluster: int, column: int) -> bool:
+    _, n_limbs, width = sums.shape
+    any_count = splat(0, LANES)
+    for limb in range(n_limbs):
+        any_count |= load_first(sums, (cluster * n_limbs + limb) * width + column, width - column, LANES)
+    return not bits(any_count != 0)
 
 
 @inlined
-def _blend(means: np.ndarray, centers: np.ndarray, cluster: int, weight: float, earlier: float) -> None:
-    """Mix a cluster's mean with its old centre in place, as `ArrayBackend.blend` does."""
-    heavier, lighter = (means, centers) if weight > earlier else (centers, means)
-    share, stop = min(earlier, weight) / (earlier + weight), (cluster + 1) * means.shape[1]
-    for place in range(cluster * means.shape[1], stop, LANES):
-        base = load_first(heavier, place, stop - place, LANES)
-        step = (load_first(lighter, place, stop - place, LANES) - base) * share
-        store_first(means, place, stop - place, base + step)
+def _write_mean(
+    sums: np.ndarray, units: np.ndarray, centers: np.ndarray, cluster: int, prior: float, moved: np.ndarray
+) -> tuple[float, float]:
+    """Write the mean of a cluster's rows and its old centre. Returns their weight and its squared length."""
+    n_features = moved.shape[1]
+    high, low = _two_floats(sums, cluster, n_features, units)
+    weight = lane(high, 0)
+    if not weight > 0:
+        return weight, 0.0
+    divisor_high = splat(weight, LANES)
+    divisor_low = splat(lane(low, 0), LANES)
+    share = min(prior, weight) / (prior + weight)
+    squares = splat(0.0, LANES)
+    for column in range(0, n_features, LANES):
+        place, n_left = cluster * n_features + column, n_features - column
+        mean = splat(0.0, LANES)
+        if not _is_zero(sums, cluster, column):  # the sums of sparse rows mostly are
+            high, low = _two_floats(sums, cluster, column, units)
+            mean = within(quotient(high, low, divisor_high, divisor_low), n_left)
+        if prior:
+            old = load_first(centers, place, n_left, LANES)
+            mean = interpolate(mean, old, share) if weight > prior else interpolate(old, mean, share)
+        store_first(moved, place, n_left, mean)
+        squares += mean * mean
+    return weight, add_lanes(squares)
+
+
+@inlined
+def _round_mean(
+    moved: np.ndarray, centers: np.ndarray, cluster: int, scale: float, to_float32: bool
+) -> float:
+    """Scale and round a mean in place; a scale of 0 keeps the old centre. Returns the squared shift."""
+    stop = (cluster + 1) * moved.shape[1]
+    squares = splat(0.0, LANES)
+    for place in range(cluster * moved.shape[1], stop, LANES):
+        old = load_first(centers, place, stop - place, LANES)
+        new = old
+        if scale:
+            new = load_first(moved, place, stop - place, LANES) * scale
+            if to_float32:
+                new = convert(convert(new, np.float32), np.float64)
+        store_first(moved, place, stop - place, new)
+        squares += (new - old) * (new - old)
+    return add_lanes(squares)
 
 
 @compiled
-def finish_move(
-    moved: np.ndarray,
-    weights: np.ndarray,
-    earlier: np.ndarray,
+def move_centers(
+    sums: np.ndarray,
+    units: np.ndarray,
     centers: np.ndarray,
+    prior_weights: np.ndarray,  # or empty
     to_float32: bool,
-    unit: bool,
-    tolerance: float,
-) -> tuple[int, int]:
-    """Turn means into centres and add up weights, in place, as `ArrayBackend.blend` does.
-
-    Returns n_empty, and the shift in ticks.
-    """
-    n_clusters, n_features = moved.shape
-    n_empty = ticks = 0
-    for cluster in range(n_clusters):
-        first, stop = cluster * n_features, (cluster + 1) * n_features
-        can_move, scale = peek(weights, cluster) > 0, 1.0
-        n_empty += not can_move
-        if can_move and earlier[cluster]:
-            _blend(moved, centers, cluster, weights[cluster], earlier[cluster])
-        weights[cluster] += earlier[cluster]
-        if unit and can_move:
-            partial = splat(0.0, LANES)
-            for place in range(first, stop, LANES):
-                mean = load_first(moved, place, stop - place, LANES)
-                partial += mean * mean
-            squared = add_lanes(partial)
-            weights[cluster] *= math.sqrt(squared)
-            can_move, scale = squared >= SMALLEST_SQUARED_LENGTH, 1 / math.sqrt(squared)
-        partial = splat(0.0, LANES)
-        for place in range(first, stop, LANES):
-            old = load_first(centers, place, stop - place, LANES)
-            new = load_first(moved, place, stop - place, LANES) * scale if can_move else old
-            if to_float32 and can_move:
-                new = convert(convert(new, np.float32), np.float64)
-            store_first(moved, place, stop - place, new)
-            partial += (new - old) * (new - old)
-        ticks += math.ceil(min(add_lanes(partial), 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
-    return n_empty, ticks
+    normalizes: bool,
+    moved: np.ndarray,
+    table: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """`Kernels.move_centers` for a range of clusters, each finished while it is in the cache."""
+    for cluster in range(start, stop):
+        prior = peek(prior_weights, cluster) if len(prior_weights) else 0.0
+        weight, squared = _write_mean(sums, units, centers, cluster, prior, moved)
+        scale = 1.0 if weight > 0 else 0.0
+        if normalizes:
+            scale = 1 / math.sqrt(squared) if squared >= SMALLEST_SQUARED_LENGTH else 0.0
+        table[SHIFTS, cluster] = _round_mean(moved, centers, cluster, scale, to_float32)
+        table[WEIGHTS, cluster] = weight
+        table[SQUARED_LENGTHS, cluster] = squared if normalizes else 0.0

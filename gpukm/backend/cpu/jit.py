@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 from gpukm.backend.cpu import cache, loader
 from gpukm.backend.cpu.target import FEATURES, IDENTITY
-from gpukm.backend.interrupts import shielded
+from gpukm.utils.interrupts import shielded
 
 REGISTER_BITS = 512 if "+avx512bw" in FEATURES else 256 if "+avx" in FEATURES else 128
 # The width of the instructions that multiply bytes and add them in fours, or 0 if there are none.

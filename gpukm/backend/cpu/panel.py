@@ -8,29 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backend.arithmetic.screen import FLOAT32_UNIT, UNDERFLOW, Frame, relative_error
+from gpukm.backend.costs import MIN_BYTE_FEATURES
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, REGISTER_BITS, compiled
 from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
-from gpukm.backend.pairwise import spans
-from gpukm.backend.screen import FLOAT32_UNIT, UNDERFLOW, Frame, relative_error
+from gpukm.utils.spans import spans
 
 # Rows that are scored together, one in each lane.
 TILE = 64 if REGISTER_BITS == 512 else 16
 
-# A centre too far out for float32 is scored as a stand-in that is nearer to every row in range. The
-# stand-in can lose, but if it wins, the row is out of range and is settled exactly.
-STAND_IN = 2.0**44
+# A centre too far out for float32 is scored as a placeholder that is nearer to every row in range. The
+# placeholder can lose, but if it wins, the row is out of range and is settled exactly.
+PLACEHOLDER = 2.0**44
 
 # Columns of `Panel.facts`.
 OFFSET, LENGTH, STEP, RESIDUAL = range(4)
 N_FACTS = 4
 
 LARGEST_CODE = 127 if HAS_VNNI else 64  # two products with an unsigned byte must then fit in 16 bits
-MIN_BYTE_FEATURES = 20
 MAX_BYTE_FEATURES = 1 << 15  # more could overflow an int32 dot product
 
 
 class Panel(NamedTuple):
-    """Centres in a frame. Row k is a stand-in, which pads lists of centres to whole groups."""
+    """Centres in a frame. Row k is a placeholder, which pads lists of centres to whole groups."""
 
     origin: np.ndarray  # float64, padded with zeros
     scale: float
@@ -117,10 +117,10 @@ def _fill_coordinates(panel: Panel, centers: np.ndarray) -> None:
         values = centers[min(center, n_clusters - 1)]
         for column in range(n_features):
             target[column] = (values[column] - panel.origin[column]) * panel.scale
-            n_far += abs(target[column]) > 2 * STAND_IN
+            n_far += abs(target[column]) > 2 * PLACEHOLDER
         if n_far:
             for column in range(n_features):
-                target[column] = 0 if column else STAND_IN
+                target[column] = 0 if column else PLACEHOLDER
 
 
 @partial(compiled, fastmath={"reassoc", "nsz"})

@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from gpukm.backend.arithmetic.exact import LANES
 from gpukm.backend.cpu.jit import inlined
 from gpukm.backend.cpu.vector import (
     INT32,
@@ -24,7 +25,6 @@ from gpukm.backend.cpu.vector import (
     splat,
     where,
 )
-from gpukm.backend.exact import LANES
 from gpukm.backend.types import SIGNIFICAND_BITS, Block
 
 KINDS = list(SIGNIFICAND_BITS)
@@ -32,6 +32,7 @@ FLOAT32, FLOAT64 = KINDS.index("float32"), KINDS.index("float64")
 WIDEST_READ = 16
 CACHE_LINE = 64
 NO_FLOATS = np.empty(0)
+NO_PICKS = np.empty(0, np.int64)
 PAGE = 4096
 _PADDING = bytes(8 * WIDEST_READ)
 _NO_TAIL = np.frombuffer(_PADDING, np.uint8)
@@ -44,13 +45,15 @@ class Rows(NamedTuple):
     address: int
     item_bytes: int
     row_bytes: int
-    n_rows: int
+    n_stored: int
+    n_rows: int  # that are picked
     n_features: int
     kind: int
     # A vector read may run past its row. If that could leave the page, the last rows come from a copy.
     first_in_tail: int
     tail: np.ndarray
-    scales: np.ndarray
+    scales: np.ndarray  # empty if there are none, as are the picks
+    picks: np.ndarray
 
 
 @cache
@@ -60,15 +63,27 @@ def _kind(dtype: np.dtype) -> int:
 
 def rows_of(block: Block) -> Rows:
     values = block.values
-    n_rows, n_features = values.shape
-    address, row_bytes = values.ctypes.data, n_features * values.itemsize
-    first_in_tail, tail = n_rows, _NO_TAIL
-    if -(address + n_rows * row_bytes) % PAGE < len(_PADDING):
-        first_in_tail = max(n_rows - 1 - WIDEST_READ // n_features, 0)
+    n_stored, n_features = values.shape
+    address = values.ctypes.data
+    row_bytes = n_features * values.itemsize
+    first_in_tail = n_stored
+    tail = _NO_TAIL
+    if -(address + n_stored * row_bytes) % PAGE < len(_PADDING):
+        first_in_tail = max(n_stored - 1 - WIDEST_READ // n_features, 0)
         tail = np.frombuffer(values[first_in_tail:].tobytes() + _PADDING, np.uint8)
-    scales = NO_FLOATS if block.scales is None else block.scales
-    kind = _kind(values.dtype)
-    return Rows(address, values.itemsize, row_bytes, n_rows, n_features, kind, first_in_tail, tail, scales)
+    return Rows(
+        address,
+        values.itemsize,
+        row_bytes,
+        n_stored,
+        block.n_rows,
+        n_features,
+        _kind(values.dtype),
+        first_in_tail,
+        tail,
+        NO_FLOATS if block.scales is None else block.scales,
+        NO_PICKS if block.picks is None else block.picks,
+    )
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
@@ -107,13 +122,12 @@ def _decode(builder: Any, kind: str, address: Any, column: Any, lanes: int) -> A
 
 
 @primitive
-def locate(_: Any, rows: Any, index: Any) -> Any:
-    """The address from which `read` reads a row."""
+def _stored_address(_: Any, rows: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fields, index = Rows(*cgutils.unpack_tuple(builder, values[0])), values[1]
         if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, index, fields.n_rows)
+            cgutils.do_boundscheck(context, builder, index, fields.n_stored)
         tail = context.make_array(Rows(*rows).tail)(context, builder, fields.tail).data
         in_tail = builder.sub(
             builder.ptrtoint(tail, INT64), builder.mul(fields.first_in_tail, fields.row_bytes)
@@ -122,6 +136,17 @@ def locate(_: Any, rows: Any, index: Any) -> Any:
         return builder.add(base, builder.mul(index, fields.row_bytes))
 
     return types.int64(rows, types.intp), emit
+
+
+@inlined
+def stored_index(rows: Rows, index: int) -> int:
+    return peek(rows.picks, index) if len(rows.picks) else index
+
+
+@inlined
+def locate(rows: Rows, index: int) -> int:
+    """The address from which `read` reads a row."""
+    return _stored_address(rows, stored_index(rows, index))
 
 
 @primitive

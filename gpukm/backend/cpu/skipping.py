@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpukm.backend.arithmetic.screen import LONGEST, loosen
+from gpukm.backend.costs import min_rows_for_whole_run
 from gpukm.backend.cpu.jit import inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, TILE, Panel
 from gpukm.backend.cpu.staging import ZERO
@@ -24,9 +26,9 @@ from gpukm.backend.cpu.vector import (
     where,
 )
 from gpukm.backend.cpu.workspace import MAX_RADIUS_BANDS, SKIPPED, Workspace
-from gpukm.backend.screen import LONGEST, loosen
 
 inlined(loosen)
+inlined(min_rows_for_whole_run)
 
 # A centre more than twice a row's distance from the row's own centre cannot win it. Looking a little
 # further leaves the row a lower bound that lasts.
@@ -49,9 +51,8 @@ def select_rows(
     Consecutive rows are cheaper to score, so `favours_runs` takes all 64 of a run that mostly overlaps.
     """
     n_active = n_strays = fastest = 0
-    # What a row costs to list and write back by itself, against what it costs to score.
     n_clusters, n_features = len(panel.drifts), panel.coordinates.shape[1]
-    whole_run = 64 - 64 * 400 // (400 + (n_clusters + 16) * (n_features + 4)) if favours_runs else 63
+    whole_run = min_rows_for_whole_run(n_clusters, n_features) if favours_runs else 63
     for center in range(len(panel.drifts)):
         if peek(panel.drifts, 2 * center) > peek(panel.drifts, 2 * fastest):
             fastest = center
@@ -134,7 +135,7 @@ def choose_centers(
         length = peek(panel.facts, label * N_FACTS + LENGTH)
         misplaced = placement_error(np.float64(length))
         reach = (REACH * radius + misplaced) / (1 - panel.relative_error)
-        # Stand-ins are no guide to where a centre is.
+        # A centre beyond float32's range has only a placeholder's coordinates, so nothing is skipped near it.
         limit = np.float32(reach * reach) if max(length, reach) ** 2 <= LONGEST else INFINITY
         nearest_skipped = splat(INFINITY, TILE)
         for center in range(0, n_padded, TILE):

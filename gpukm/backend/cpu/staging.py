@@ -18,6 +18,7 @@ from gpukm.backend.cpu.rows import (
     read,
     read_as,
     row_scale,
+    stored_index,
 )
 from gpukm.backend.cpu.vector import (
     convert,
@@ -55,14 +56,15 @@ def locate_rows(rows: Rows, order: np.ndarray, first: int, work: Workspace) -> i
     if len(rows.scales):
         for row in range(TILE):
             store(work.row_scales, row, row_scale(rows, peek(order, first + row)))
-    is_run = peek(order, first + 2 * TILE - 1) - peek(order, first + TILE) == TILE - 1
+    next_first = stored_index(rows, peek(order, first + TILE))
+    is_run = stored_index(rows, peek(order, first + 2 * TILE - 1)) - next_first == TILE - 1
     if rows.n_features <= NARROW_READ:  # few enough to ask for at once
         for row in range(0, TILE, 4 if is_run else 1):
-            prefetch(rows.address + peek(order, first + TILE + row) * rows.row_bytes)
+            prefetch(rows.address + stored_index(rows, peek(order, first + TILE + row)) * rows.row_bytes)
         return 0
     n_lines, n_together = 0, TILE if is_run else 1
     for row in range(0, TILE, n_together):
-        start = rows.address + peek(order, first + TILE + row) * rows.row_bytes
+        start = rows.address + stored_index(rows, peek(order, first + TILE + row)) * rows.row_bytes
         first_line = start & -CACHE_LINE
         count = (start + n_together * rows.row_bytes - first_line + CACHE_LINE - 1) // CACHE_LINE
         for line in range(0, count, 8):
@@ -124,7 +126,7 @@ def stage_row(
     Calls `fetch` once a run. Returns each lane's largest magnitude, and the new `fetched`.
     """
     sizes, first, done = (splat(ZERO, 16), splat(ZERO, 16)), row % n_woven * 16, 0
-    if _stays_float32(rows, panel):  # a loop of its own has no branches left in it
+    if _stays_float32(rows, panel):  # the usual case gets its own loop, free of tests on the type
         done = rows.n_features & -16
         for column in range(0, done, 16):
             fetched = fetch(fetched, pace, work)

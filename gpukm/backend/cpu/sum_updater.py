@@ -6,34 +6,56 @@ import threading
 
 import numpy as np
 
+from gpukm.backend.arithmetic.exact import LANES
+from gpukm.backend.arithmetic.limbs import LimbSums
 from gpukm.backend.cpu import exact
 from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros, rows_of
-from gpukm.backend.exact import LANES
-from gpukm.backend.limbs import Grid
 from gpukm.backend.types import Array, Block, RowState
+
+QUEUE_LENGTH = 1024  # changed rows are listed this many at a time, so that they can be prefetched
 
 
 class SumUpdater:
-    def __init__(self, block: Block, state: RowState, grid: Grid, sums: Array) -> None:
-        weights = NO_FLOATS if block.weights is None else block.weights
-        self._inputs = rows_of(block), weights, state.labels, state.counted, grid.units
-        self._sums, self._n_rows = sums, block.n_rows
-        self._private: dict[int, Array] = {}
+    def __init__(self, block: Block, state: RowState, sums: LimbSums) -> None:
+        self._block = block
+        self._rows = rows_of(block)
+        self._state = state
+        self._sums = sums
+        self._private_counts: dict[int, Array] = {}
 
-    def move_within(self, sums: Array, span: slice, clusters: slice) -> None:
-        queue = np.empty(1024, np.int32)
-        exact.accumulate(*self._inputs, sums, queue, span.start, span.stop, (clusters.start, clusters.stop))
+    def update_clusters(self, rows: slice, clusters: slice, counts: Array | None = None) -> None:
+        """Update these clusters' sums alone. Threads that take different clusters can share the sums."""
+        exact.accumulate(
+            self._rows,
+            NO_FLOATS if self._block.weights is None else self._block.weights,
+            self._state.labels,
+            self._state.counted,
+            self._sums.grid.units,
+            self._sums.counts if counts is None else counts,
+            np.empty(QUEUE_LENGTH, np.int32),
+            rows.start,
+            rows.stop,
+            (clusters.start, clusters.stop),
+        )
 
-    def move(self, span: slice) -> None:
-        """Use a thread's own padded sums, which `merge` adds, unless a short block comes whole."""
-        sums, thread = self._sums, threading.get_ident()
-        if span.stop - span.start < self._n_rows or self._n_rows > 8 * sums.size:
-            if thread not in self._private:
-                n_clusters, n_limbs, width = sums.shape
-                self._private[thread] = aligned_zeros((n_clusters, n_limbs, width + -width % LANES), np.int64)
-            sums = self._private[thread]
-        self.move_within(sums, span, slice(0, len(sums)))
+    def update_rows(self, rows: slice) -> None:
+        """Update every cluster, in this thread's own copy of the sums. Call `merge` when all are done."""
+        counts = self._sums.counts
+        is_only_thread = rows.stop - rows.start == self._block.n_rows
+        # A private copy is padded to whole vectors, which repays its cost on a long block.
+        if not is_only_thread or self._block.n_rows > 8 * counts.size:
+            counts = self._private_copy()
+        self.update_clusters(rows, slice(0, len(counts)), counts)
+
+    def _private_copy(self) -> Array:
+        thread = threading.get_ident()
+        if thread not in self._private_counts:
+            n_clusters, n_limbs, width = self._sums.counts.shape
+            padded_shape = n_clusters, n_limbs, width + -width % LANES
+            self._private_counts[thread] = aligned_zeros(padded_shape, np.int64)
+        return self._private_counts[thread]
 
     def merge(self) -> None:
-        for private in self._private.values():
-            self._sums += private[:, :, : self._sums.shape[2]]
+        counts = self._sums.counts
+        for private in self._private_counts.values():
+            counts += private[:, :, : counts.shape[2]]

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from gpukm.backend.pairwise import spans
-from gpukm.backend.pools import ThreadPool
+from gpukm.utils.pools import ThreadPool
+from gpukm.utils.spans import spans
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

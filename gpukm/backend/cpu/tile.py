@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukm.backend.arithmetic.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
 from gpukm.backend.cpu.jit import BYTE_DOT_BITS, inlined
 from gpukm.backend.cpu.panel import LENGTH, N_FACTS, OFFSET, RESIDUAL, STEP, TILE, Panel
 from gpukm.backend.cpu.rows import Rows
@@ -38,7 +39,6 @@ from gpukm.backend.cpu.vector import (
     where,
 )
 from gpukm.backend.cpu.workspace import GROUP, MARGINS, RESIDUALS, SQUARED, STEPS, Workspace
-from gpukm.backend.screen import FLOAT32_UNIT, LONGEST, UNDERFLOW
 
 BYTES, PRODUCTS, DIFFERENCES = range(3)
 INFINITY = np.float32(np.inf)
@@ -189,7 +189,7 @@ def placement_error(length: Any) -> Any:
 def lower_bound(screen: int, scores: Any, error: float, work: Workspace) -> Any:
     """A distance that centres with at least these scores cannot be within."""
     squared = load(work.lanes, SQUARED, TILE)
-    scores = minimum(scores, LONGEST)  # scores beyond it may be a stand-in's
+    scores = minimum(scores, LONGEST)  # scores beyond it may be a placeholder's
     if screen == DIFFERENCES:
         distance = sqrt(scores) * (1 - error) - placement_error(sqrt(squared))
     else:

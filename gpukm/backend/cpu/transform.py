@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpukm.backend.arithmetic.exact import LANES
 from gpukm.backend.cpu.jit import compiled
 from gpukm.backend.cpu.rows import Rows, aligned_zeros, locate, read, row_scale
 from gpukm.backend.cpu.vector import convert, load, multiply_add, peek, splat, sqrt, store, store_first
-from gpukm.backend.exact import LANES
 
 CENTERS_AT_ONCE = 32
 ROWS_AT_ONCE = 16

@@ -13,7 +13,7 @@ from gpukm.backend.cpu.rows import WIDEST_READ, aligned_zeros
 GROUP = 4  # centres that are scored together
 MAX_TASK_ROWS = 1 << 17
 MAX_RADIUS_BANDS = 16
-MAX_KEPT_BYTES = 1 << 25
+MAX_KEPT_BYTES = 1 << 23
 
 # Rows of `Workspace.lanes`, which holds one float32 for each row of the tile.
 SQUARED, STEPS, RESIDUALS, MARGINS, UPPER, LOWER, SKIPPED = range(0, 7 * TILE, TILE)
@@ -43,50 +43,63 @@ class Workspace(NamedTuple):
     nearest_squared: np.ndarray  # float64 (TILE, count + 1)
 
 
-def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
-    centers, columns = n_clusters + TILE, n_features + 4 * WIDEST_READ
-    sizes = [
-        *[(n_rows + 2 * TILE, np.int32)] * 3,
-        (max(centers, n_rows // MAX_RADIUS_BANDS + 1), np.int32),
-        (TILE, np.int64),
-        (TILE, np.float64),
-        (TILE * (columns // 8 + 1), np.int64),
-        (16 * WIDEST_READ, np.float32),
-        (TILE * columns, np.float32),
-        (4 * columns, np.int32),
-        (TILE * columns // 4, np.int32),
-        (7 * TILE, np.float32),
-        (centers, np.int32),
-        (centers, np.float32),
-        (TILE * (n_clusters + GROUP), np.float32),
-        (centers, np.int64),
-        (centers, np.int32),
-        (TILE * count, np.float32),
-        (TILE * count, np.int32),
-        (TILE * (count + 1), np.int32),
-        (TILE * (count + 1), np.float64),
-    ]
-    return Workspace(*sizes)  # type: ignore[arg-type]
+def _layout(n_rows: int, n_clusters: int, n_features: int, count: int) -> dict[str, tuple[int, type]]:
+    """The length and type of each field. Lengths leave room for vectors that run past the end."""
+    rows = n_rows + 2 * TILE
+    centers = n_clusters + TILE
+    columns = n_features + 4 * WIDEST_READ
+    return {
+        "active": (rows, np.int32),
+        "keys": (rows, np.int32),
+        "grouped": (rows, np.int32),
+        "group_starts": (max(centers, n_rows // MAX_RADIUS_BANDS + 1), np.int32),
+        "addresses": (TILE, np.int64),
+        "row_scales": (TILE, np.float64),
+        "lines": (TILE * (columns // 8 + 1), np.int64),
+        "packed": (16 * WIDEST_READ, np.float32),
+        "staged": (TILE * columns, np.float32),
+        "row_codes": (4 * columns, np.int32),
+        "codes": (TILE * columns // 4, np.int32),
+        "lanes": (7 * TILE, np.float32),
+        "chosen": (centers, np.int32),
+        "gaps": (centers, np.float32),
+        "scores": (TILE * (n_clusters + GROUP), np.float32),
+        "marks": (centers, np.int64),
+        "marked_centers": (centers, np.int32),
+        "leading_scores": (TILE * count, np.float32),
+        "leaders": (TILE * count, np.int32),
+        "nearest": (TILE * (count + 1), np.int32),
+        "nearest_squared": (TILE * (count + 1), np.float64),
+    }
 
 
 def workspace_bytes(n_clusters: int, n_features: int) -> int:
-    return sum(size * dtype().itemsize for size, dtype in _layout(MAX_TASK_ROWS, n_clusters, n_features, 1))
+    layout = _layout(MAX_TASK_ROWS, n_clusters, n_features, 1)
+    return sum(length * np.dtype(dtype).itemsize for length, dtype in layout.values())
 
 
-class _Kept(threading.local):
-    capacity = (0, 0, 0, 0)
-    workspace: Workspace
+class Workspaces(threading.local):
+    """A workspace for each thread, which grows to the largest need that it has met."""
+
+    _capacity: tuple[int, ...] = (0, 0, 0, 0)
+    _workspace: Workspace
+
+    def get(self, n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
+        capacity = tuple(map(max, (n_rows, n_clusters, n_features, count), self._capacity))
+        if capacity != self._capacity:
+            fields = {name: aligned_zeros(*entry) for name, entry in _layout(*capacity).items()}
+            self._workspace = Workspace(**fields)
+            self._capacity = capacity
+        return self._workspace
 
 
-_kept = _Kept()
+_kept = Workspaces()
 
 
-def workspace_for(n_rows: int, n_clusters: int, n_features: int, count: int) -> Workspace:
-    needs = n_rows, n_clusters, n_features, count
-    capacity = tuple(map(max, needs, _kept.capacity))
-    if capacity == _kept.capacity:
-        return _kept.workspace
-    workspace = Workspace(*(aligned_zeros(*entry) for entry in _layout(*capacity)))
-    if sum(array.nbytes for array in workspace) <= MAX_KEPT_BYTES:
-        _kept.workspace, _kept.capacity = workspace, capacity  # type: ignore[assignment]
-    return workspace
+def workspaces_for(n_clusters: int, n_features: int, count: int) -> Workspaces:
+    """Workspaces of a usual size are kept for the whole process.
+
+    Larger ones go when the caller drops them.
+    """
+    is_usual = 4 * TILE * (n_clusters + 3 * n_features + 5 * count) <= MAX_KEPT_BYTES
+    return _kept if is_usual else Workspaces()

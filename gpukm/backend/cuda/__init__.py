@@ -7,13 +7,14 @@ import threading
 import warnings
 from functools import cache
 
-from gpukm.backend.array import ArrayBackend
-from gpukm.backend.cuda.arrays import CupyBackend
+from gpukm.backend.array.kernels import ArrayKernels
+from gpukm.backend.cuda.device import Gpu
 from gpukm.backend.cuda.discovery import import_cupy, probe, triton_fault
 from gpukm.backend.cuda.interop import borrow
-from gpukm.backend.devices import kernel_policy
+from gpukm.backend.policy import kernel_policy
+from gpukm.backend.protocols import Backend
 
-__all__ = ["borrow", "device_count", "open_cuda"]
+__all__ = ["borrow", "device_count", "kernel_fault", "open_cuda"]
 
 _opening = threading.Lock()
 
@@ -36,7 +37,7 @@ if hasattr(os, "register_at_fork"):  # a child cannot use the GPUs that its pare
     os.register_at_fork(after_in_child=_forget_devices)
 
 
-def open_cuda(index: int | None) -> ArrayBackend:
+def open_cuda(index: int | None) -> Backend:
     """The backend of a GPU, or of the current one."""
     cupy, n_devices = import_cupy(), probe().n_devices
     index = cupy.cuda.Device().id if index is None else index
@@ -47,11 +48,22 @@ def open_cuda(index: int | None) -> ArrayBackend:
 
 
 @cache
-def _backend(index: int, tuned: bool) -> CupyBackend:
-    if tuned:
-        if not (fault := triton_fault()):
-            from gpukm.backend.cuda.tuned import TritonBackend
-
-            return TritonBackend(import_cupy(), index)
+def _backend(index: int, tuned: bool) -> Backend:
+    gpu = Gpu(import_cupy(), index)
+    arrays = ArrayKernels(gpu)
+    if not tuned:
+        return Backend(gpu, arrays)
+    if fault := triton_fault():
         warnings.warn(f"gpukm uses slower CuPy array code: {fault}", RuntimeWarning, stacklevel=2)
-    return CupyBackend(import_cupy(), index)
+        return Backend(gpu, arrays)
+    from gpukm.backend.cuda.fallback import KernelsWithFallback
+    from gpukm.backend.cuda.kernels import TritonKernels
+
+    return Backend(gpu, KernelsWithFallback(gpu, TritonKernels(gpu, arrays), arrays))
+
+
+def kernel_fault(index: int | None) -> str:
+    """Why a GPU runs the array code, or "" if its Triton kernels have so far been sound."""
+    if kernel_policy() == "off":
+        return "GPUKM_KERNELS is off"
+    return triton_fault() or getattr(open_cuda(index).kernels, "fault", "")

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
-from gpukm.backend.interrupts import shielded
+from gpukm.utils.interrupts import shielded
 
 INSTALL = 'In the gpukm clone, run `pip install ".[cuda12]"`, or ".[cuda13]" for CUDA 13.'
 
@@ -68,7 +68,7 @@ def import_cupy() -> ModuleType:
 def triton_fault() -> str:
     """Why the tuned kernels cannot be loaded, or "" if they can."""
     try:
-        shielded(import_module, "gpukm.backend.cuda.tuned")
+        shielded(import_module, "gpukm.backend.cuda.kernels")
     except Exception as error:
         fix = INSTALL if sys.platform == "linux" else "Triton is published for Linux, including WSL 2."
         return (

@@ -1,4 +1,4 @@
-"""Kernels that read rows as float64, and measure them in the order that `backend.exact` fixes.
+"""Kernels that read rows as float64, and measure them in the order that `arithmetic.exact` fixes.
 
 In all kernels D is the number of features, and `source` is the pair (values, scales) of a block.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import triton.language as tl
 
-from gpukm.backend import exact
+from gpukm.backend.arithmetic import exact
 from gpukm.backend.cuda.launch import Value, jit
 
 INFINITY = tl.constexpr(float("inf"))
@@ -83,7 +83,7 @@ def distances(
 
 
 @jit
-def extent(
+def magnitudes(
     values: Value,
     scales: Value,
     found: Value,

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from gpukm.backend.interrupts import shielded
+from gpukm.utils.interrupts import shielded
 
 # A pointer, scalar, tile or tuple of them inside a kernel.
 Value: TypeAlias = Any

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import triton.language as tl
 
-from gpukm.backend import screen as policy
+from gpukm.backend.arithmetic import screen as policy
 from gpukm.backend.cuda import tiles
 from gpukm.backend.cuda.exact_kernels import INFINITY, MAGNITUDE_BITS, exact_distances, own_indices, read
 from gpukm.backend.cuda.launch import Value, jit
@@ -78,7 +78,7 @@ def _halved(
 
 
 @jit
-def aim(
+def prepare_centers(
     centers: Value,
     previous: Value,
     origin: Value,
@@ -334,7 +334,7 @@ def _ranked(best: Value, label: Value, second: Value, squared: Value, index: Val
 
 
 @jit
-def _settle(
+def _rank_exactly(
     source: Value,
     rows: Value,
     centers: Value,
@@ -381,7 +381,7 @@ def screen(
     scale: Value,
     stage: Value,
     origin: Value,
-    table: Value,  # the halves or the singles of `aim`
+    table: Value,  # the halves or the singles of `prepare_centers`
     terms: Value,
     slab: Value,  # (programs * ROWS, PADDED_D) fp16 scratch, or None
     relative_error: Value,
@@ -420,7 +420,7 @@ def screen(
             # Within the box neither the row nor its centre was clamped.
             is_sure = (upper < lower_bound) & (length + upper < (HALF_LIMIT if BY_PRODUCTS else SINGLE_LIMIT))
         else:
-            label, upper, lower = _settle(
+            label, upper, lower = _rank_exactly(
                 source, rows, centers, k, scale, shortlist, relative_error, absolute_error, D
             )
             is_sure = upper < lower_bound

@@ -1,4 +1,4 @@
-"""Kernels for the exact sums of `backend.limbs`, and for the centres that follow from them."""
+"""Kernels for the exact sums of `arithmetic.limbs`, and for the centres that follow from them."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from types import FunctionType
 
 import triton.language as tl
 
-from gpukm.backend import exact, limbs
+from gpukm.backend import types
+from gpukm.backend.arithmetic import exact, limbs
 from gpukm.backend.cuda.exact_kernels import LANES, own_indices, read, sum_of_lanes
 from gpukm.backend.cuda.launch import Value, jit
 
 carry_limb = jit(limbs.carry_limb)
+interpolate = jit(exact.interpolate)
 product_error = jit(exact.product_error)
 sum_error = jit(exact.sum_error)
 # `limbs.quotient` calls `product_error`, and has to find the compiled one under that name.
@@ -19,7 +21,9 @@ quotient = jit(FunctionType(limbs.quotient.__code__, globals()))
 # A float64 reaches into at most this many limbs, counted from 2**-1074.
 ALL_LIMBS = 66
 SMALLEST_SQUARED_LENGTH = tl.constexpr(exact.SMALLEST_SQUARED_LENGTH)
-TICKS_PER_TOLERANCE = tl.constexpr(exact.TICKS_PER_TOLERANCE)
+SHIFTS = tl.constexpr(types.SHIFTS)
+WEIGHTS = tl.constexpr(types.WEIGHTS)
+SQUARED_LENGTHS = tl.constexpr(types.SQUARED_LENGTHS)
 
 
 @jit
@@ -141,54 +145,59 @@ def _joined(counts: Value, units: Value, n_limbs: Value, D: tl.constexpr) -> Val
 def means(
     sums: Value,
     units: Value,
+    centers: Value,
+    prior_weights: Value,  # (k,), or None
     result: Value,
-    weights: Value,
+    table: Value,  # see `Kernels.move_centers`
     k: Value,
     n_limbs: Value,
     D: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> None:
+    """The mean of each cluster's rows and its old centre."""
     places = own_indices(SIZE)
-    clusters, columns = places // D, places % D
-    own_sums = sums + tl.minimum(clusters, k - 1) * n_limbs * (D + 1)
+    live = places // D < k
+    clusters = tl.minimum(places // D, k - 1)
+    columns = places % D
+    own_sums = sums + clusters * n_limbs * (D + 1)
     high, low = _joined(own_sums + columns, units, n_limbs, D)
     weight, weight_low = _joined(own_sums + D, units, n_limbs, D)
-    tl.store(
-        result + places, quotient(high, low, tl.where(weight > 0, weight, 1.0), weight_low), clusters < k
-    )
-    tl.store(weights + clusters, weight, (clusters < k) & (columns == 0))
+    mean = quotient(high, low, tl.where(weight > 0, weight, 1.0), weight_low)
+    if prior_weights is not None:
+        prior = tl.load(prior_weights + clusters)
+        old = tl.load(centers + places, live, 0.0)
+        share = tl.minimum(prior, weight) / tl.where(prior + weight > 0, prior + weight, 1.0)
+        mean = interpolate(tl.where(weight > prior, mean, old), tl.where(weight > prior, old, mean), share)
+    tl.store(result + places, mean, live)
+    tl.store(table + k * WEIGHTS + clusters, weight, live & (columns == 0))
 
 
 @jit
 def move(
     targets: Value,  # (k, D) means
-    has_rows: Value,  # (k,) uint8
     centers: Value,
     moved: Value,
-    lengths: Value,  # (k,), written if `is_unit`
-    tally: Value,  # empty clusters, and ticks of shift
+    table: Value,  # holds the weights, and is given the rest
     k: Value,
-    is_unit: Value,
-    is_single: Value,
-    tolerance: Value,
+    normalizes: Value,
+    to_float32: Value,
     D: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> None:
-    """`ArrayBackend._moved` in one launch."""
+    """Round the means to centres, and measure their shifts."""
     clusters = own_indices(SIZE)
     live = clusters < k
-    can_move = tl.load(has_rows + clusters, live, 0) != 0
-    tl.atomic_add(tally, tl.sum((live & ~can_move).to(tl.int64)), sem="relaxed")
+    can_move = tl.load(table + k * WEIGHTS + clusters, live, 0.0) > 0
     columns = tl.arange(0, LANES)[None, :]
     places = clusters[:, None] * D + columns
     factors = tl.full((SIZE,), 1.0, tl.float64)
-    if is_unit:
+    squared = tl.zeros((SIZE,), tl.float64)
+    if normalizes:
         lanes = tl.zeros((SIZE, LANES), tl.float64)
         for start in range(0, D, LANES):
-            mean = tl.load(targets + places + start, live[:, None] & (columns + start < D), 0.0)
+            mean = tl.load(targets + places + start, can_move[:, None] & (columns + start < D), 0.0)
             lanes += mean * mean
         squared = sum_of_lanes(lanes)
-        tl.store(lengths + clusters, squared, live)
         can_move &= squared >= tl.full((SIZE,), SMALLEST_SQUARED_LENGTH, tl.float64)
         factors /= tl.sqrt(tl.where(can_move, squared, 1.0))
     shifts = tl.zeros((SIZE, LANES), tl.float64)
@@ -196,9 +205,9 @@ def move(
         mask = live[:, None] & (columns + start < D)
         old = tl.load(centers + places + start, mask, 0.0)
         new = tl.load(targets + places + start, mask, 0.0) * factors[:, None]
-        new = tl.where(is_single != 0, new.to(tl.float32).to(tl.float64), new)
+        new = tl.where(to_float32 != 0, new.to(tl.float32).to(tl.float64), new)
         new = tl.where(can_move[:, None], new, old)
         tl.store(moved + places + start, new, mask)
         shifts += (new - old) * (new - old)
-    ticks = tl.ceil(tl.minimum(sum_of_lanes(shifts), 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
-    tl.atomic_add(tally + 1, tl.sum(ticks.to(tl.int64)), sem="relaxed")
+    tl.store(table + k * SHIFTS + clusters, sum_of_lanes(shifts), live)
+    tl.store(table + k * SQUARED_LENGTHS + clusters, squared, live)

@@ -15,7 +15,7 @@ PANEL = 16
 
 class Tile(NamedTuple):
     by_products: bool  # fp16 matrix products, or else float32 differences
-    ranks: int  # best scores kept for each row; with more than 2, the kernel settles among them
+    ranks: int  # best scores kept for each row; with more than 2, exact distances decide among them
     rows: int
     centers: int
     depth: int  # features taken at a time

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backend.pairwise import spans
 from gpukm.backend.types import Array
+from gpukm.utils.pools import ThreadPool
+from gpukm.utils.spans import spans
 
 SLOTS = 4
 # One thread cannot fill pinned memory as fast as the bus empties it.
@@ -20,7 +20,7 @@ COPY_THREADS = 4
 
 class Slot(NamedTuple):
     pinned: np.ndarray
-    landing: Array  # on the device
+    landing: Any  # on the device
     emptied: Any  # an event
 
 
@@ -49,7 +49,7 @@ class Uploader:
         xp, stream = self.xp, self.xp.cuda.get_current_stream()
         result = xp.empty(array.shape, array.dtype)
         target, row_bytes = result.reshape(-1).view(np.uint8), array.nbytes // len(array)
-        with self._lock, ThreadPoolExecutor(COPY_THREADS, "gpukm-upload") as pool:
+        with self._lock, ThreadPool(COPY_THREADS, "gpukm-upload") as pool:
             for span in spans(len(array), self.slot_bytes // row_bytes):
                 if len(self._slots) < SLOTS:
                     self._slots.appendleft(self._new_slot())

@@ -1,116 +1,191 @@
-"""The sparse backend on compiled kernels."""
+"""`Kernels` for CSR rows, compiled by Numba."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gpukm.backend.cpu import compiled_backend, threads
-from gpukm.backend.cpu.rows import aligned_zeros
-from gpukm.backend.exact import LANES
-from gpukm.backend.limbs import Grid
-from gpukm.backend.screen import FLOAT64_UNIT, relative_error
-from gpukm.backend.sparse import kernels
-from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SparseBackend
-from gpukm.backend.types import Array, Block, Move, PreparedCenters
+from gpukm.backend.arithmetic.exact import LANES
+from gpukm.backend.arithmetic.limbs import LimbSums
+from gpukm.backend.arithmetic.screen import FLOAT64_UNIT, relative_error
+from gpukm.backend.cpu import threads
+from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros
+from gpukm.backend.protocols import Kernels
+from gpukm.backend.sparse import loops
+from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SparseArrayKernels, SparseCenters, changed_rows
+from gpukm.backend.types import (
+    Array,
+    Block,
+    MagnitudeRange,
+    PreparedCenters,
+    Rounding,
+    RowState,
+    StoredRows,
+)
+from gpukm.utils.lazy import lazy_property
 
-NO_SCALES = np.empty(0)
 NO_PARTS = np.empty((0, 3))
 # Listing a centre's non-zeros pays if it has at most this share of the columns.
 MAX_LISTED_SHARE = 1 / 16
 
+_arrays = SparseArrayKernels()
 
-def _rows_of(block: Block) -> kernels.Rows:
+
+def _rows_of(block: Block) -> loops.Rows:
     values = block.values
-    return kernels.Rows(
-        values.indptr, values.indices, values.data, NO_SCALES if block.scales is None else block.scales
-    )
+    scales = NO_FLOATS if block.scales is None else block.scales
+    return loops.Rows(values.indptr, values.indices, values.data, scales)
 
 
 def _mean_row_size(block: Block) -> float:
     return len(block.values.data) / block.n_rows
 
 
-class CompiledCenters:
-    """What kernels need to know of a set of centres."""
+class CompiledCenters(SparseCenters):
+    def __init__(self, centers: Array, previous: PreparedCenters | None) -> None:
+        super().__init__(centers)
+        k, n_features = centers.shape
+        # The centres transposed, so that a stored value meets all of them in one run of memory.
+        if isinstance(previous, CompiledCenters):
+            self._panel: Array = previous._panel  # new memory would cost more than filling it
+        else:
+            self._panel = aligned_zeros((n_features, k + -k % LANES), np.float64)
+        self._is_in_panel = np.zeros(n_features, bool)
 
-    def __init__(self, dense: np.ndarray) -> None:
-        self.dense, (k, n_features) = dense, dense.shape
+    @lazy_property
+    def measured(self) -> tuple[loops.Centers, Array]:
+        """The centres as the loops read them, and the `split_lengths` of each."""
+        dense = self.centers
+        k, n_features = dense.shape
         tasks = threads.split(k, n_features)
-        lengths, counts, parts = np.empty(k), np.empty(k, np.int64), np.empty((k, 3))
-        self.split_lengths = parts
-        threads.run(lambda task: kernels.measure(dense, lengths, counts, parts, task.start, task.stop), tasks)
+        lengths = np.empty(k)
+        counts = np.empty(k, np.int64)
+        parts = np.empty((k, 3))
+        threads.run(lambda task: loops.measure(dense, lengths, counts, parts, task.start, task.stop), tasks)
         is_listed = counts <= max(MAX_EXACT_NONZEROS, MAX_LISTED_SHARE * n_features)
         indptr = np.concatenate([[0], (counts * is_listed).cumsum()])
-        listed = np.empty(indptr[-1], np.int64), np.empty(indptr[-1])
-        self.view = kernels.Centers(dense, lengths, counts, indptr, *listed, np.arange(n_features))
-        threads.run(lambda task: kernels.compress(self.view, task.start, task.stop), tasks)
-        self.lengths, self.is_in_panel = lengths, np.zeros(n_features, bool)
+        indices = np.empty(indptr[-1], np.int64)
+        view = loops.Centers(
+            dense, lengths, counts, indptr, indices, np.empty(len(indices)), np.arange(n_features)
+        )
+        threads.run(lambda task: loops.compress(view, task.start, task.stop), tasks)
+        return view, parts
 
-
-class CompiledSparseBackend(SparseBackend):
-    centers_class = CompiledCenters
-
-    def __init__(self) -> None:
-        self.dense = compiled_backend()
-        self._panel_memory = np.empty(0)
-
-    def _panel(self, known: CompiledCenters, block: Block) -> np.ndarray:
-        """The centres transposed, so that a stored value meets all of them in one run of memory."""
-        k, n_features = known.dense.shape
-        width = k + -k % LANES
-        if len(self._panel_memory) < n_features * width:
-            self._panel_memory = aligned_zeros(n_features * width, np.float64)
-        panel = self._panel_memory[: n_features * width].reshape(n_features, width)
-        is_needed = np.full(n_features, len(block.values.data) > width * n_features // 8)
+    def panel_for(self, block: Block) -> Array:
+        """The panel, filled at least for the columns that this block uses."""
+        panel = self._panel
+        is_needed = np.full(len(panel), len(block.values.data) > panel.size // 8)
         if not is_needed[0]:
             is_needed[block.values.indices] = True
-        columns = np.flatnonzero(is_needed & ~known.is_in_panel)
-        tasks = threads.split(len(columns), 4 * width)
-        threads.run(lambda task: kernels.fill_panel(known.dense, panel, columns[task]), tasks)
-        known.is_in_panel |= is_needed
+        columns = np.flatnonzero(is_needed & ~self._is_in_panel)
+        tasks = threads.split(len(columns), 4 * panel.shape[1])
+        threads.run(lambda task: loops.fill_panel(self.centers, panel, columns[task]), tasks)
+        self._is_in_panel |= is_needed
         return panel
 
-    def nearest(self, block: Block, targets: PreparedCenters, count: int) -> Array:
-        known, rows = self._known(targets.centers), _rows_of(block)
-        panel, labels = self._panel(known, block), np.empty((block.n_rows, count), np.int32)
-        error, room = relative_error(len(panel), FLOAT64_UNIT), LANES + panel.shape[1] + count
+
+class SparseNumbaKernels:
+    """See `Kernels` for what each method does. `dense` serves whatever is not rows."""
+
+    def __init__(self, dense: Kernels) -> None:
+        self._dense = dense
+
+    def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
+        return _arrays.workspace_bytes(n_clusters, n_features)
+
+    def load(self, values: StoredRows) -> StoredRows:
+        return _arrays.load(values)
+
+    def pick(self, block: Block, rows: Array) -> Block:
+        return _arrays.pick(block, rows)
+
+    def magnitudes(self, block: Block) -> MagnitudeRange:
+        return _arrays.magnitudes(block)
+
+    def prepare_centers(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
+        return CompiledCenters(centers, previous)
+
+    def assign(
+        self, block: Block, prepared: PreparedCenters, state: RowState, sums: LimbSums | None = None
+    ) -> None:
+        state.labels[:] = self.nearest(block, prepared, 1)[:, 0]
+        if sums is not None:
+            self.accumulate(block, state, sums)
+
+    def nearest(
+        self,
+        block: Block,
+        prepared: PreparedCenters,
+        count: int,
+        validate: Callable[[], object] | None = None,
+    ) -> Array:
+        assert isinstance(prepared, CompiledCenters)
+        if validate:
+            validate()
+        rows = _rows_of(block)
+        centers, _ = prepared.measured
+        panel = prepared.panel_for(block)
+        labels = np.empty((block.n_rows, count), np.int32)
+        error = relative_error(len(panel), FLOAT64_UNIT)
+        scratch_length = LANES + panel.shape[1] + count
 
         def run(task: slice) -> None:
-            kernels.nearest(rows, known.view, panel, error, labels, np.empty(room), task.start, task.stop)
+            loops.nearest(
+                rows, centers, panel, error, labels, np.empty(scratch_length), task.start, task.stop
+            )
 
-        threads.run(run, threads.split(block.n_rows, (_mean_row_size(block) + 8) * (8 + room / 2), 8))
+        cycles = (_mean_row_size(block) + 8) * (8 + scratch_length / 2)
+        threads.run(run, threads.split(block.n_rows, cycles, tasks_per_core=8))
         return labels
 
-    def _distances(self, block: Block, centers: Array, labels: Array, rows: Array, parts: Array) -> Array:
-        source, view, result = _rows_of(block), self._known(centers).view, np.empty(len(labels))
-        labels, rows = np.ascontiguousarray(labels, np.int32), np.ascontiguousarray(rows, np.int64)
-        threads.run(
-            lambda t: kernels.distances(source, view, parts, labels[t], rows[t], result[t], np.empty(LANES)),
-            threads.split(len(labels), 100 + 20 * _mean_row_size(block)),
-        )
+    def transform(self, block: Block, prepared: PreparedCenters, dtype: np.dtype[Any]) -> Array:
+        return _arrays.transform(block, prepared, dtype)
+
+    def distances(
+        self,
+        block: Block,
+        prepared: PreparedCenters,
+        labels: Array,
+        rows: Array | None = None,
+        in_fixed_order: bool = False,
+    ) -> Array:
+        assert isinstance(prepared, CompiledCenters)
+        source = _rows_of(block)
+        centers, parts = prepared.measured
+        parts = NO_PARTS if in_fixed_order else parts
+        labels = np.ascontiguousarray(labels, np.int32)
+        picks = np.arange(len(labels)) if rows is None else np.ascontiguousarray(rows, np.int64)
+        result = np.empty(len(labels))
+
+        def run(task: slice) -> None:
+            loops.distances(source, centers, parts, labels[task], picks[task], result[task], np.empty(LANES))
+
+        threads.run(run, threads.split(len(labels), 100 + 20 * _mean_row_size(block)))
         return result
 
-    def exact_distances(self, block: Block, centers: Array, labels: Array, rows: Array) -> Array:
-        return self._distances(block, centers, labels, rows, NO_PARTS)
+    def total(self, values: Array) -> int:
+        return self._dense.total(values)
 
-    def distances(self, block: Block, centers: Array, labels: Array, rows: Array | None = None) -> Array:
-        rows = np.arange(len(labels)) if rows is None else rows
-        return self._distances(block, centers, labels, rows, self._known(centers).split_lengths)
-
-    def _add_rows(
-        self, block: Block, rows: Array, labels: Array, weights: Array, grid: Grid, sums: Array
-    ) -> None:
+    def accumulate(self, block: Block, state: RowState, sums: LimbSums) -> None:
+        rows, labels, weights = changed_rows(block, state)
+        if not len(rows):
+            return
         # Rows go cluster by cluster, which keeps the sums in cache and lets no two threads share any.
         order = labels.argsort(kind="stable")
-        source, (rows, labels, weights) = _rows_of(block), (part[order] for part in (rows, labels, weights))
-        tasks = threads.split(len(rows), 10 * grid.n_limbs * (1 + _mean_row_size(block)))
+        rows, labels, weights = rows[order], labels[order], weights[order]
+        tasks = threads.split(len(rows), 10 * sums.grid.n_limbs * (1 + _mean_row_size(block)))
         edges = [*labels.searchsorted([labels[task.start] for task in tasks]), len(rows)]
-        threads.run(
-            lambda t: kernels.accumulate(source, rows[t], labels[t], weights[t], grid.units, sums),
-            list(map(slice, edges, edges[1:])),
-        )
+        source = _rows_of(block)
 
-    def move(self, *arguments: Any) -> Move:
-        return self.dense.move(*arguments)  # which scans the columns faster than they could be packed
+        def run(task: slice) -> None:
+            loops.accumulate(source, rows[task], labels[task], weights[task], sums.grid.units, sums.counts)
+
+        threads.run(run, list(map(slice, edges, edges[1:])))
+        state.counted[:] = state.labels
+
+    def move_centers(
+        self, sums: LimbSums, centers: Array, prior_weights: Array | None, rounding: Rounding
+    ) -> tuple[Array, Array]:
+        return self._dense.move_centers(sums, centers, prior_weights, rounding)

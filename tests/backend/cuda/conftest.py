@@ -1,6 +1,7 @@
 import pytest
 
 from gpukm.backend import cuda
+from gpukm.backend.protocols import Backend
 from tests.support.cuda.code_paths import CUDA_PATHS, simulated
 
 
@@ -13,8 +14,8 @@ def tuned(request):
         path = simulated(capability={"hopper": 90, "ada": 89, "turing": 75}[request.param])
     with path:
         backend = cuda.open_cuda(None)
-        with backend.activate():
-            yield backend
+        with backend.device.activate():
+            yield Backend(backend.device, backend.kernels.tuned)
 
 
 @pytest.fixture

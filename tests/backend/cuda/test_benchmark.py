@@ -48,7 +48,7 @@ def test_nothing_starts_after_the_time_limit(dry, capsys):
 
 
 def test_a_fall_back_to_the_array_code_is_a_failure(dry, capsys):
-    open_cuda(None).fault = "a kernel is wrong"
+    open_cuda(None).kernels.fault = "a kernel is wrong"
     with pytest.raises(SystemExit, match="gpukm failed"):
         main([*COMMAND.split(), "--libraries", "gpukm"])
     assert [row[2] for row in table(capsys)] == ["RuntimeError: a kernel is wrong"]

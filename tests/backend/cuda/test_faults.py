@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from gpukm import KMeans
-from gpukm.backend import cuda, devices, report
+from gpukm.api import info
+from gpukm.backend import costs, cuda, devices
 from gpukm.backend.cuda import discovery
 from tests.support.cuda.code_paths import forget_devices, simulated
 from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
@@ -19,8 +20,8 @@ from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
 @pytest.fixture
 def driver(monkeypatch, array_code):
     """Sets the status with which the driver starts, and makes every job worth a GPU."""
-    monkeypatch.setattr(devices, "CUDA_START_SECONDS", 0)
-    monkeypatch.setattr(devices, "CUDA_PASS_SECONDS", 0)
+    monkeypatch.setattr(costs, "CUDA_START_SECONDS", 0)
+    monkeypatch.setattr(costs, "CUDA_PASS_SECONDS", 0)
     forget_devices()
     yield lambda status: monkeypatch.setattr(discovery, "_start_driver", lambda: status)
     forget_devices()
@@ -42,7 +43,7 @@ def test_without_a_gpu_auto_is_quiet_and_cuda_says_what_to_install(driver):
     assert fit_twice(blobs(50, 3), "auto") == []
     with pytest.raises(RuntimeError, match=r'no NVIDIA driver.*pip install "\.\[cuda12\]"'):
         KMeans(2, device="cuda").fit(blobs(50, 3))
-    assert report.describe()[-1].startswith("cuda: off, because no NVIDIA driver")
+    assert info.describe()[-1].startswith("cuda: off, because no NVIDIA driver")
 
 
 @pytest.mark.parametrize(("status", "cause"), [(0, "CuPy does not start"), (803, "status 803")])
@@ -74,8 +75,8 @@ def test_ctrl_c_lets_the_first_import_finish(driver, monkeypatch, load):
 
 def test_auto_takes_the_gpu_only_for_large_jobs(cupy, monkeypatch):
     monkeypatch.setattr(devices, "_seconds_without_cuda", 0.0)
-    assert devices.open_backend("auto", devices.Job(10_000, 8, 8, 30)).name == "cpu"
-    assert devices.open_backend("auto", devices.Job(10**7, 128, 1024, 30)).name == "cuda:0"
+    assert devices.open_backend("auto", costs.Job(10_000, 8, 8, 30)).device.name == "cpu"
+    assert devices.open_backend("auto", costs.Job(10**7, 128, 1024, 30)).device.name == "cuda:0"
 
 
 def test_a_gpu_that_is_not_there(cupy):
@@ -86,21 +87,21 @@ def test_a_gpu_that_is_not_there(cupy):
 def test_tf32_is_not_trusted(monkeypatch):
     monkeypatch.setenv("CUPY_TF32", "1")
     with simulated(kernels=False):
-        assert not cuda.open_cuda(None).float32_is_exact
+        assert not cuda.open_cuda(None).device.float32_is_exact
 
 
 def test_without_triton_the_array_code_runs(monkeypatch):
     with simulated():
-        monkeypatch.setitem(sys.modules, "gpukm.backend.cuda.tuned", None)
+        monkeypatch.setitem(sys.modules, "gpukm.backend.cuda.kernels", None)
         (warning,) = fit_twice(blobs(50, 3))
         assert "Triton does not load" in warning
-        assert "Triton does not load" in report.describe()[-1]
+        assert "Triton does not load" in info.describe()[-1]
 
 
-@pytest.mark.parametrize("kernel", ["extent", "aim", "search", "accumulate", "move"])
+@pytest.mark.parametrize("kernel", ["magnitudes", "prepare_centers", "search", "accumulate", "move"])
 def test_a_kernel_that_does_not_build_warns_once(kernel):
     with simulated():
-        launcher = cuda.open_cuda(None).launch
+        launcher = cuda.open_cuda(None).kernels.tuned.launch
         load = launcher.load
         launcher.load = lambda variant: load(variant) if variant.kernel.__name__ != kernel else 1 / 0
         (warning,) = fit_twice(blobs(50, 3))
@@ -108,17 +109,19 @@ def test_a_kernel_that_does_not_build_warns_once(kernel):
     assert "ZeroDivisionError" in warning
 
 
-@pytest.mark.parametrize("kernel", ["extent", "total", "distances", "screen", "accumulate", "means", "move"])
+@pytest.mark.parametrize(
+    "kernel", ["magnitudes", "total", "distances", "screen", "accumulate", "means", "move"]
+)
 def test_a_kernel_that_is_wrong_is_caught_before_it_is_used(kernel, monkeypatch):
     with simulated(self_check=True):
         monkeypatch.setattr("gpukm.backend.cuda.check.MAX_VALUES", 0)
-        launcher = cuda.open_cuda(None).launch
+        launcher = cuda.open_cuda(None).kernels.tuned.launch
         load = launcher.load
         launcher.load = lambda variant: (
             load(variant) if variant.kernel.__name__ != kernel else lambda *_: None
         )
         (warning,) = fit_twice(blobs(50, 3))
-    assert "disagree with the array code on a sample of float32 rows of 3 columns" in warning
+    assert "disagree with the array code on a sample of " in warning
 
 
 @pytest.mark.parametrize(
@@ -132,7 +135,7 @@ def test_sound_kernels_pass_their_check(dtype, n_features, metric):
 
 def test_info_names_each_gpu_and_its_code():
     with simulated():
-        versions, cpu, *gpus = report.describe()
+        versions, cpu, *gpus = info.describe()
     assert "numpy" in versions
     assert cpu.startswith("cpu: ")
     assert [line.split(": ")[::2] for line in gpus] == [[f"cuda:{i}", "Triton kernels"] for i in range(2)]

@@ -115,7 +115,8 @@ def test_casts_keep_subnormals(path, source, target):
     values = np.concatenate([tiny, -tiny]).astype(dtype_named(source))
     with CUDA_PATHS[path]():
         backend = cuda.open_cuda(None)
-        found = backend.to_host(backend.convert(backend.to_device(values), target))
+        gpu = backend.device
+        found = gpu.to_host(gpu.convert(gpu.to_device(values), target))
         assert found.tobytes() == values.astype(target).tobytes()
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpukm.backend.types import Block
+from gpukm.backend.types import Block, RowState
 from tests.support import judge
 from tests.support.cuda.fits import blobs
 
@@ -24,20 +24,21 @@ class Pass(NamedTuple):
 
 def assign(backend, X, *center_sets):
     """Assign X to each set of centres in turn, and check every label and bound."""
-    block, state, targets = Block(backend.to_device(X)), backend.row_state(len(X)), None
+    device, kernels = backend
+    block, state, prepared = Block(device.to_device(X)), RowState.new(len(X), device.xp), None
     passes = []
     for centers in center_sets:
-        targets = backend.aim(backend.to_device(centers.astype(np.float64)), targets)
-        with mock.patch.object(backend, "launch", wraps=backend.launch) as launch:
-            backend.assign(block, targets, state)
+        prepared = kernels.prepare_centers(device.to_device(centers.astype(np.float64)), prepared)
+        with mock.patch.object(kernels, "launch", wraps=kernels.launch) as launch:
+            kernels.assign(block, prepared, state)
         counts = launch.call_args.args[2 + launch.call_args.args[0].arg_names.index("counts")]
-        labels, upper, lower = map(backend.to_host, (state.labels, state.upper, state.lower))
+        labels, upper, lower = map(device.to_host, (state.labels, state.upper, state.lower))
         squared = judge.squared_distances(X, centers)
         np.testing.assert_array_equal(labels, squared.argmin(axis=1))
-        ranked = np.sqrt(np.sort(squared, axis=1)) * targets.frame.scale
+        ranked = np.sqrt(np.sort(squared, axis=1)) * prepared.frame.scale
         assert (upper >= ranked[:, 0]).all()
         assert (lower <= ranked[:, 1]).all()
-        passes.append(Pass(backend.to_host(counts).tolist(), upper, ranked[:, 0]))
+        passes.append(Pass(device.to_host(counts).tolist(), upper, ranked[:, 0]))
     return passes
 
 

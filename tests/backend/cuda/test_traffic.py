@@ -8,7 +8,7 @@ from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
 
 
 @pytest.mark.parametrize("n_features", [3, 16])
-def test_an_iteration_is_a_few_launches_and_reads_two_numbers(n_features):
+def test_an_iteration_is_a_few_launches_and_one_small_download(n_features):
     X, counts = blobs(300, n_features, spread=0), []
     for max_iter in (2, 3):
         with simulated() as cupy:
@@ -17,7 +17,11 @@ def test_an_iteration_is_a_few_launches_and_reads_two_numbers(n_features):
     iteration = counts[1] - counts[0]
     assert iteration["launches"] <= 9
     assert iteration["array operations"] <= 4
-    assert (iteration["synchronisations"], iteration["bytes down"], iteration["bytes up"]) == (1, 16, 0)
+    assert (iteration["synchronisations"], iteration["bytes down"], iteration["bytes up"]) == (
+        1,
+        3 * 8 * 8,
+        0,
+    )
 
 
 def test_rows_go_up_once_on_the_copy_stream():
@@ -49,7 +53,7 @@ def test_kernels_take_streamed_blocks_at_any_alignment():
     with simulated(memory=1 << 20) as cupy, pytest.MonkeyPatch.context() as patch:
         patch.setattr("gpukm.data.placement.DEVICE_COPY_BYTES", 12 * 999)
         assert_matches_cpu(fit(X, X[:5], "cuda", max_iter=2), X)
-    assert cupy.machine.counts["extent"] == 3
+    assert cupy.machine.counts["magnitudes"] == 3
 
 
 @pytest.mark.parametrize("kernels", [False, True])

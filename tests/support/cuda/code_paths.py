@@ -12,6 +12,8 @@ import pytest
 from gpukm.backend import cuda
 from gpukm.backend.cuda import discovery
 
+NEEDS_A_GPU = "needs a GPU"
+
 
 def forget_devices():
     cuda._forget_devices()
@@ -45,7 +47,7 @@ def simulated(kernels=True, self_check=False, **machine):
                 lambda _, variant: interpret(variant, double.machine),
             )
             if not self_check:
-                patch.setattr("gpukm.backend.cuda.tuned.check", lambda *_: None)
+                patch.setattr("gpukm.backend.cuda.fallback.check", lambda *_: None)
         patch.setitem(sys.modules, "cupy", double)
         patch.setattr(discovery, "_start_driver", lambda: 0)
         stack.enter_context(_kernels("on" if kernels else "off"))
@@ -63,10 +65,10 @@ def _simulated_path(kernels):
 @contextmanager
 def _real_path(kernels):
     if fault := discovery.probe().fault or (kernels and discovery.triton_fault()):
-        pytest.skip(f"needs a GPU: {fault.partition('. ')[0]}")
+        pytest.skip(f"{NEEDS_A_GPU}: {fault.partition('. ')[0]}")
     with _kernels("on" if kernels else "off"):
         yield "cuda"
-        assert not getattr(cuda.open_cuda(None), "fault", "")
+        assert not (kernels and cuda.kernel_fault(None))
 
 
 CUDA_PATHS = {

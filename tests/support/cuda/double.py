@@ -19,7 +19,7 @@ from cupy.random import Generator
 
 FUNCTIONS = (
     "arange argpartition argsort concatenate cumsum einsum flatnonzero full lexsort nonzero ones partition "
-    "sort stack take_along_axis where zeros array_equal"
+    "sort stack take_along_axis where zeros array_equal bincount searchsorted"
 )
 UFUNCS = "abs add ceil copysign maximum minimum rint sqrt"
 METHODS = "all any argmin copy max min ravel reshape sum view"

@@ -3,14 +3,15 @@
 import re
 import subprocess
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from triton import knobs
 
-from gpukm.backend.cuda.tuned import TritonBackend
-from gpukm.backend.limbs import Grid
-from gpukm.backend.types import Block
+from gpukm.backend.arithmetic.limbs import Grid, LimbSums
+from gpukm.backend.array.kernels import ArrayKernels
+from gpukm.backend.cuda.device import Gpu
+from gpukm.backend.cuda.kernels import TritonKernels
+from gpukm.backend.types import Block, Rounding, RowState
 from tests.support.cuda.double import cupy_double
 
 # The most shared memory that a block may have, by compute capability.
@@ -20,18 +21,19 @@ CARDS = {75: 65_536, 80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 100: 23
 def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, k=5):
     """Call each method of the backend once, and list what it asks for instead of running it."""
     xp, asked = cupy_double(capability=capability), []
-    backend = TritonBackend(xp, 0)
-    backend.launch.load = lambda variant: asked.append(variant) or (lambda *_: None)
+    gpu = Gpu(xp, 0)
+    kernels = TritonKernels(gpu, ArrayKernels(gpu))
+    kernels.launch.load = lambda variant: asked.append(variant) or (lambda *_: None)
     factors = xp.ones(n_rows) if cosine else None
     block, centers = Block(xp.zeros((n_rows, n_features), dtype), factors, factors), xp.zeros((k, n_features))
-    state, grid, sums = backend.row_state(n_rows), Grid(33, 2), xp.zeros((k, 2, n_features + 1), np.int64)
-    with mock.patch("gpukm.backend.cuda.tuned.check"):
-        backend.extent(block)
-        backend.assign(block, backend.aim(centers, backend.aim(centers)), state)
-        backend.accumulate(block, state, grid, sums)
-        backend.move(sums, grid, centers, np.dtype(np.float32), cosine, 0.0)
-        backend.total(backend.distances(block, centers, state.labels))
-        backend.distances(block, centers, state.labels, state.labels)
+    state, sums = RowState.new(n_rows, xp), LimbSums.zeros(k, n_features, Grid(33, 2), xp)
+    prepared = kernels.prepare_centers(centers)
+    kernels.magnitudes(block)
+    kernels.assign(block, prepared, state, sums)
+    for priors in (None, xp.zeros(k)):
+        kernels.move_centers(sums, centers, priors, Rounding(np.dtype(np.float32), cosine))
+    kernels.total(kernels.distances(block, prepared, state.labels))
+    kernels.distances(block, prepared, state.labels, state.labels)
     return asked
 
 

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
-from gpukm.backend.exact import squared_lengths
-from gpukm.backend.screen import relative_error, sample_step
+from gpukm.backend import costs
+from gpukm.backend.arithmetic.exact import squared_lengths
+from gpukm.backend.arithmetic.screen import relative_error, sample_step
 from gpukm.backend.types import Array
 
 # Exact squared distances for paired row and centre indices.
-Settle = Callable[[Array, Array], Array]
+ExactDistances = Callable[[Array, Array], Array]
 
-# Up to this many differences, taking them all costs less than screening.
-FEW_DIFFERENCES = 8192
-# Beyond this many extra candidates a row, a float64 screen costs less than settling them.
-MAX_EXTRA_CANDIDATES = 2
 # A squared distance below this share of the row's squared length has lost too many digits.
 CANCELLED_SHARE = 1e-5
-
-
-def spans(length: int, step: int) -> Iterator[slice]:
-    step = max(step, 1)
-    for start in range(0, length, step):
-        yield slice(start, min(start + step, length))
 
 
 class Pairwise:
@@ -37,10 +28,10 @@ class Pairwise:
         self._origin: Array | None = None
         self._panels: dict[type, tuple[Array, Array]] = {}
 
-    def nearest(self, rows: Array, count: int, settle: Settle) -> Array:
+    def nearest(self, rows: Array, count: int, exact_distances: ExactDistances) -> Array:
         """The indices (rows, count) of the nearest centres, nearest first, ties to the lowest."""
         xp = self.xp
-        if rows.size * len(self.centers) <= FEW_DIFFERENCES:
+        if rows.size * len(self.centers) <= costs.MAX_DIRECT_DIFFERENCES:
             exact = squared_lengths(rows[:, None, :] - self.centers, xp)
             if count == 1:
                 return exact.argmin(axis=1)[:, None]
@@ -50,13 +41,13 @@ class Pairwise:
         unsure = xp.flatnonzero(n_candidates > 1)
         if len(unsure):
             places, rivals = xp.nonzero(is_candidate[unsure])
-            exact = settle(unsure[places], rivals)
+            exact = exact_distances(unsure[places], rivals)
             order = xp.lexsort(xp.stack([rivals.astype(xp.float64), exact, places.astype(xp.float64)]))
             firsts = xp.cumsum(n_candidates[unsure]) - n_candidates[unsure]
             best[unsure] = rivals[order[firsts[:, None] + xp.arange(count)]]
         return best
 
-    def squared_distances(self, rows: Array, settle: Settle) -> Array:
+    def squared_distances(self, rows: Array, exact_distances: ExactDistances) -> Array:
         """All squared distances (rows, k), with those that cancellation would spoil taken exactly."""
         centred, lengths = self._centred(rows)
         panel, _ = self._panel(np.float64)
@@ -64,7 +55,7 @@ class Pairwise:
         spoiled = self.xp.flatnonzero(squared <= (CANCELLED_SHARE * lengths)[:, None])
         if len(spoiled):
             k = len(self.centers)
-            squared.reshape(-1)[spoiled] = settle(spoiled // k, spoiled % k)
+            squared.reshape(-1)[spoiled] = exact_distances(spoiled // k, spoiled % k)
         return squared
 
     def _screen(self, rows: Array, count: int) -> tuple[Array, Array]:
@@ -74,7 +65,7 @@ class Pairwise:
             longest = max(float(lengths.max()), float(self._panel(np.float64)[1].max()))
             if 1e-15 < longest < 1e30:
                 best, is_candidate = self._candidates(centred, lengths, count, np.float32, 1e-28)
-                if int(is_candidate.sum()) <= (count + MAX_EXTRA_CANDIDATES) * len(rows):
+                if int(is_candidate.sum()) <= (count + costs.MAX_EXTRA_CANDIDATES) * len(rows):
                     return best, is_candidate
             self.use_float32 = False
         return self._candidates(centred, lengths, count, np.float64, 1e-300)
@@ -104,7 +95,7 @@ class Pairwise:
         centred = vectors - self._origin
         return centred, self.xp.einsum("ij,ij->i", centred, centred)
 
-    def _extended(self, centred: Array, lengths: Array, dtype: type) -> Array:
+    def _extended(self, centred: Array, lengths: Array | float, dtype: type) -> Array:
         """Rows [x, |x|², 1], whose product with the panel's [-2c, 1, |c|²] is the squared distance."""
         extended = self.xp.empty((len(centred), centred.shape[1] + 2), dtype)
         extended[:, :-2], extended[:, -2], extended[:, -1] = centred, lengths, 1

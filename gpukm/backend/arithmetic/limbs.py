@@ -4,7 +4,8 @@ Limb i counts multiples of 2**(32 i - 1074). A float64 splits without loss into 
 limb, and pieces are added as int64. Limbs sit at the same places for all data, so a sum does not depend
 on how many of them are kept.
 
-Cluster sums have shape (k, limbs, d + 1). The last column holds the weight.
+This is Kulisch's long accumulator ("Computer Arithmetic and Validity", 2008), cut down to the limbs that
+the data needs. Values are split as in Demmel and Nguyen, "Fast Reproducible Floating-Point Summation" (2013).
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backend.exact import product_error, sum_error
+from gpukm.backend.arithmetic.exact import product_error, sum_error
 from gpukm.backend.types import Array, MagnitudeRange
 
 LIMB_BITS = 32
@@ -40,16 +41,27 @@ class Grid(NamedTuple):
         return _units(self)
 
 
+class LimbSums(NamedTuple):
+    """The sum of each cluster's weighted rows."""
+
+    counts: Array  # (k, limbs, d + 1) int64; the last column holds the weight
+    grid: Grid
+
+    @classmethod
+    def zeros(cls, n_clusters: int, n_features: int, grid: Grid, xp: ModuleType) -> LimbSums:
+        return cls(xp.zeros((n_clusters, grid.n_limbs, n_features + 1), np.int64), grid)
+
+
 @lru_cache(maxsize=64)
 def _units(grid: Grid) -> np.ndarray:
     return np.ldexp(1.0, LOWEST_EXPONENT + LIMB_BITS * np.arange(grid.first, grid.first + grid.n_limbs + 1))
 
 
-def _bit_range(extent: MagnitudeRange, significand_bits: int) -> tuple[int, int]:
+def _bit_range(magnitudes: MagnitudeRange, significand_bits: int) -> tuple[int, int]:
     """Exponents such that every value, and 1, is a multiple of 2**low and below 2**high."""
-    has_fraction = significand_bits > 0 and extent.largest > 0
-    low = math.frexp(extent.smallest)[1] - significand_bits if has_fraction else 0
-    return min(low, 0), max(math.frexp(extent.largest)[1], 1)
+    has_fraction = significand_bits > 0 and magnitudes.largest > 0
+    low = math.frexp(magnitudes.smallest)[1] - significand_bits if has_fraction else 0
+    return min(low, 0), max(math.frexp(magnitudes.largest)[1], 1)
 
 
 def _covering(low: int, high: int) -> Grid:
@@ -74,12 +86,11 @@ def pieces(values: Array, grid: Grid, xp: ModuleType) -> Iterator[tuple[int, Arr
             values = values - (shifted - rounder)
 
 
-def add_rows(
-    sums: Array, labels: Array, rows: Array, weights: Array | None, grid: Grid, xp: ModuleType
-) -> None:
+def add_rows(sums: LimbSums, labels: Array, rows: Array, weights: Array | None, xp: ModuleType) -> None:
     """Add float64 rows to their clusters' sums. Negative weights take them out again."""
-    n_rows, width = len(rows), sums.shape[2]
-    terms = xp.ones((n_rows, width))
+    counts, grid = sums
+    width = counts.shape[2]
+    terms = xp.ones((len(rows), width))
     terms[:, :-1] = rows
     places = (labels.astype(xp.int64)[:, None] * (grid.n_limbs * width) + xp.arange(width)).ravel()
     if weights is not None:
@@ -87,7 +98,7 @@ def add_rows(
         terms = xp.concatenate([products, product_error(weights[:, None], terms, products)])
         places = xp.concatenate([places, places])
     for limb, piece in pieces(terms.ravel(), grid, xp):
-        xp.add.at(sums.reshape(-1)[limb * width :], places, piece)
+        xp.add.at(counts.reshape(-1)[limb * width :], places, piece)
 
 
 def carry_limb(count: Any) -> tuple[Any, Any]:
@@ -104,14 +115,14 @@ def quotient(high: Any, low: Any, divisor_high: Any, divisor_low: Any) -> Any:
     return estimate + ((remainder + low) - estimate * divisor_low) / divisor_high
 
 
-def means(sums: Array, grid: Grid, xp: ModuleType) -> tuple[Array, Array]:
+def means(counts: Array, grid: Grid, xp: ModuleType) -> tuple[Array, Array]:
     """Each cluster's float64 mean (0 if it is empty) and weight."""
-    high: Array = 0.0
-    low: Array = 0.0
-    carry: Array = 0
+    high: Any = 0.0
+    low: Any = 0.0
+    carry: Any = 0
     # Carrying first leaves digits that cannot cancel, so two floats hold the sum to about 100 bits.
     for limb, unit in enumerate(grid.units.tolist()):
-        digit, carry = carry_limb(sums[:, limb] + carry) if limb < grid.n_limbs else (carry, 0)
+        digit, carry = carry_limb(counts[:, limb] + carry) if limb < grid.n_limbs else (carry, 0)
         term = digit.astype(xp.float64) * unit
         rounded = high + term
         low = low + sum_error(high, term, rounded)

@@ -1,4 +1,7 @@
-"""Kernels for CSR rows. Each gives the bits of the method of `SparseBackend` that it is named after."""
+"""Compiled loops for CSR rows.
+
+Each gives the bits of the method of `SparseArrayKernels` that it is named after.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backend.arithmetic.exact import LANES, product_error
+from gpukm.backend.arithmetic.limbs import ROUNDER
 from gpukm.backend.cpu.jit import compiled, inlined
 from gpukm.backend.cpu.rows import add_lanes, prefetch
 from gpukm.backend.cpu.vector import (
@@ -20,8 +25,6 @@ from gpukm.backend.cpu.vector import (
     splat,
     store,
 )
-from gpukm.backend.exact import LANES, product_error
-from gpukm.backend.limbs import ROUNDER
 from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SPOILED_SHARE, UNDERFLOW, split
 
 inlined(split)

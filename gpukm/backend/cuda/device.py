@@ -1,14 +1,14 @@
-"""The array code on one GPU: what CuPy needs that NumPy does not."""
+"""One GPU as a `Device`."""
 
 from __future__ import annotations
 
 import os
 from contextlib import AbstractContextManager
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from gpukm.backend.array import ArrayBackend
 from gpukm.backend.cuda.upload import SLOTS, Uploader
 from gpukm.backend.types import Array
 
@@ -20,11 +20,13 @@ SMALLEST_NORMAL = 2.0**-126
 SUBNORMAL_STEP = 2.0**-149
 
 
-class CupyBackend(ArrayBackend):
+class Gpu:
     is_host = False
 
     def __init__(self, cupy: ModuleType, index: int) -> None:
-        self.xp, self.index, self.name = cupy, index, f"cuda:{index}"
+        self.xp = cupy
+        self.index = index
+        self.name = f"cuda:{index}"
         self.float32_is_exact = all(
             os.environ.get(name, "0") == "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
         )
@@ -43,8 +45,8 @@ class CupyBackend(ArrayBackend):
             free = min(free, pool.get_limit() - pool.used_bytes())
         return int(USABLE_SHARE * free)
 
-    def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
-        return super().workspace_bytes(n_clusters, n_features) + SLOTS * self._uploader.slot_bytes
+    def transfer_bytes(self) -> int:
+        return SLOTS * self._uploader.slot_bytes
 
     def release_memory(self) -> None:
         self.xp.get_default_memory_pool().free_all_blocks()
@@ -61,11 +63,8 @@ class CupyBackend(ArrayBackend):
             return self._uploader.upload(array)
         return self.xp.asarray(array, order="C")
 
-    def to_host(self, array: Array) -> np.ndarray:
+    def to_host(self, array: Any) -> Array:
         return array.get()
-
-    def load(self, values: Array) -> Array:
-        return self.to_device(values)
 
     def convert(self, values: Array, dtype: type | np.dtype) -> Array:
         """CuPy's casts flush float32 subnormals to zero, so those go by way of their bits."""

@@ -54,7 +54,10 @@ def relative_error(n_features: int, unit: float) -> float:
 
 
 def loosen(upper: Any, lower: Any, own_drift: Any, rival_drift: Any) -> tuple[Any, Any]:
-    """Hamerly's bounds after the centres move. The factors, 1 ± 2**-21, outweigh float32 rounding."""
+    """A row's bounds after the centres move (Hamerly, "Making k-means even faster", 2010).
+
+    The factors, 1 ± 2**-21, outweigh float32 rounding.
+    """
     return (upper + own_drift) * 1.000000476837158203125, (lower - rival_drift) * 0.999999523162841796875
 
 

@@ -8,8 +8,9 @@ from importlib import metadata
 
 import numpy as np
 
-from gpukm.backend import cpu, cuda, devices
+from gpukm.backend import cpu, cuda
 from gpukm.backend.cuda import discovery
+from gpukm.backend.policy import kernel_policy
 from gpukm.backend.types import Block
 
 PACKAGES = ("gpukm", "numpy", "scikit-learn", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x", "triton")
@@ -24,14 +25,14 @@ def _versions() -> Iterator[str]:
 
 def _path(index: int) -> str:
     """Which code runs on a GPU. Kernels only count once they have compiled and passed their check."""
-    if devices.kernel_policy() == "off":
+    if kernel_policy() == "off":
         return "CuPy array code; unset GPUKM_KERNELS=off for the Triton kernels"
-    if not (fault := discovery.triton_fault()):
-        backend = cuda.open_cuda(index)
-        with backend.activate():
-            rows = Block(backend.to_device(np.zeros((1, 32), np.float32)))
-            backend.nearest(rows, backend.aim(backend.to_device(np.zeros((1, 32)))), 1)
-        fault = getattr(backend, "fault", "")
+    if not discovery.triton_fault():
+        device, kernels = cuda.open_cuda(index)
+        with device.activate():
+            rows = Block(device.to_device(np.zeros((1, 32), np.float32)))
+            kernels.nearest(rows, kernels.prepare_centers(device.to_device(np.zeros((1, 32)))), 1)
+    fault = cuda.kernel_fault(index)
     return f"CuPy array code, because {fault}" if fault else "Triton kernels"
 
 

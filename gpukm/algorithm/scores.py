@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from gpukm.backend.pairwise import spans
+from gpukm.utils.spans import spans
 
 PAIRS_AT_A_TIME = 1 << 18
 

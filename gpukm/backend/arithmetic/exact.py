@@ -22,10 +22,6 @@ SMALLEST_VALUE = 1e-140
 # A row or mean with a squared length below this has no direction.
 SMALLEST_SQUARED_LENGTH = 1e-300
 
-# Centre shifts are counted in whole ticks, so that their sum does not depend on order.
-TICKS_PER_TOLERANCE = 2**30
-SMALLEST_TOLERANCE = 5e-324
-
 
 def squared_lengths(vectors: Array, xp: ModuleType) -> Array:
     """Sum the squares along the last axis of a float64 array, in the fixed order."""
@@ -45,21 +41,22 @@ def unit_scales(squared: Array, xp: ModuleType) -> Array:
     return (squared >= SMALLEST_SQUARED_LENGTH) / xp.sqrt(xp.maximum(squared, SMALLEST_SQUARED_LENGTH))
 
 
-def is_settled(shifts: Array, tolerance: float, xp: ModuleType) -> bool:
-    """Whether the squared shifts add up to at most `tolerance`."""
-    tolerance = max(tolerance, SMALLEST_TOLERANCE)
-    ticks = xp.ceil(xp.minimum(shifts, 2 * tolerance) / tolerance * TICKS_PER_TOLERANCE)
-    return int(ticks.astype(xp.int64).sum()) <= TICKS_PER_TOLERANCE
+def interpolate(heavier: Any, lighter: Any, share: Any) -> Any:
+    """The weighted mean of two points, given the lighter one's share of their weight.
+
+    Stepping from the heavier keeps its digits, however far away the lighter one is.
+    """
+    return heavier + (lighter - heavier) * share
 
 
 def sum_error(a: Any, b: Any, rounded: Any) -> Any:
-    """What `rounded = a + b` lost (Knuth)."""
+    """What `rounded = a + b` lost (Knuth's two-sum)."""
     b_share = rounded - a
     return (a - (rounded - b_share)) + (b - b_share)
 
 
 def product_error(a: Any, b: Any, rounded: Any) -> Any:
-    """What `rounded = a * b` lost (Dekker). 134217729 is 2**27 + 1, which halves a significand."""
+    """What `rounded = a * b` lost (Dekker, 1971). 134217729 is 2**27 + 1, which halves a significand."""
     a_spread = a * 134217729
     b_spread = b * 134217729
     a_high = a_spread - (a_spread - a)

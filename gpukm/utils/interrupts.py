@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gpukm.backend.pools import ThreadPool
+from gpukm.utils.pools import ThreadPool
 
 Result = TypeVar("Result")
 

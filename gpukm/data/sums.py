@@ -1,0 +1,58 @@
+"""The exact sum of each cluster's rows, and the means that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.backend.arithmetic import limbs
+from gpukm.backend.arithmetic.limbs import Grid, LimbSums
+from gpukm.backend.protocols import Backend
+from gpukm.backend.types import SHIFTS, SQUARED_LENGTHS, WEIGHTS, Array, Rounding
+from gpukm.data.centers import Centers
+
+
+class Move(NamedTuple):
+    """New centres, and a NumPy entry for each."""
+
+    centers: Centers
+    shifts: np.ndarray  # the squared distance from the old centre
+    weights: np.ndarray  # of the cluster's rows
+    squared_lengths: np.ndarray  # of the mean before it was given length 1; only under the cosine metric
+
+
+class ExactSums:
+    """They may share memory with an `Assignment`, and so hold only until its next update."""
+
+    def __init__(self, parts: Sequence[Array], grid: Grid, home: Backend, rounding: Rounding) -> None:
+        """`parts` are the shards' own counts."""
+        counts = home.device.to_device(parts[0])
+        for part in parts[1:]:
+            counts = counts + home.device.to_device(part)
+        self._sums = LimbSums(counts, grid)
+        self._home = home
+        self._rounding = rounding
+
+    def means(self, centers: Centers, prior_weights: np.ndarray | None = None) -> Move:
+        """Each cluster's mean, in which its old centre counts with its prior weight. An empty one stays."""
+        device, kernels = self._home
+        priors = None if prior_weights is None else device.to_device(prior_weights)
+        moved, table = kernels.move_centers(
+            self._sums, device.to_device(centers.values), priors, self._rounding
+        )
+        table = device.to_host(table)
+        return Move(Centers(moved), table[SHIFTS], table[WEIGHTS], table[SQUARED_LENGTHS])
+
+    def with_rows_moved(
+        self, points: Array, weights: np.ndarray, donors: np.ndarray, receivers: np.ndarray
+    ) -> ExactSums:
+        """The sums after each of these weighted points leaves one cluster for another."""
+        device = self._home.device
+        changed = LimbSums(self._sums.counts.copy(), self._sums.grid)
+        for clusters, signed_weights in ((donors, -weights), (receivers, weights)):
+            limbs.add_rows(
+                changed, device.to_device(clusters), points, device.to_device(signed_weights), device.xp
+            )
+        return ExactSums([changed.counts], changed.grid, self._home, self._rounding)
