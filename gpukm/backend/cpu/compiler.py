@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -17,7 +18,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
+from numba.extending import intrinsic, register_jitable
 
+import gpukm.backend.cpu.vector_type  # noqa: F401 (it registers the operators)
 from gpukm.backend.cpu.loader import ENTRY_NAME, MachineCode, target_machine
 
 POINTER, INT, INTP = cgutils.voidptr_t, cgutils.int32_t, cgutils.intp_t
@@ -28,10 +31,29 @@ ARRAY_OBJECT = ir.LiteralStructType([HEADER, POINTER, INT, *[POINTER] * 4, INT])
 C_CONTIGUOUS = 1
 PY_EQ = 2
 
+# Kernels allocate nothing, so they need no reference counts, and they never raise.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
+
 
 def provide_symbols() -> None:
     """Make Numba's helper functions known to LLVM."""
     cpu_target.target_context.refresh()
+
+
+def register_part(function: Callable[..., Any]) -> None:
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+@cache
+def type_of_primitive(typer: Callable[..., Any]) -> types.Type:
+    operation = intrinsic(prefer_literal=True)(typer)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(operation)
 
 
 def _type_of(value: Any) -> types.Type:
@@ -134,7 +156,7 @@ def compile_kernel(
     function: Callable[..., Any], options: dict[str, Any], args: tuple[Any, ...]
 ) -> MachineCode:
     """Machine code for calls with arguments of the same kinds as these."""
-    dispatcher = numba.njit(**options)(function)
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
     kinds = tuple(map(_type_of, args))
     dispatcher.compile(kinds)
     kernel = dispatcher.overloads[kinds]

@@ -1,4 +1,7 @@
-"""Declares kernels, and tells which instructions they may use."""
+"""Declares kernels and their parts, and tells which instructions they may use.
+
+Declaring imports nothing of Numba, which takes ten times as long to start as stored kernels take to load.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,10 @@ import hashlib
 import marshal
 from collections.abc import Callable, Iterator
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from gpukm.backend.cpu import cache, loader
 from gpukm.backend.cpu.target import FEATURES, IDENTITY
@@ -21,13 +24,25 @@ BYTE_DOT_BITS = REGISTER_BITS if "+avx2" in FEATURES else 0
 # VNNI does that in one step. The older instructions take three, and saturate at 16 bits on the way.
 HAS_VNNI = ("+avx512vnni" if REGISTER_BITS == 512 else "+avxvnni") in FEATURES
 
-# Kernels allocate nothing, so they need no reference counts, and they never raise.
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "no_cpython_wrapper": True,
-}
+
+class LazyModule:
+    """Stands for a module, and imports it when one of its names is first used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__"):  # tools such as doctest probe every global for these
+            raise AttributeError(attribute)
+        return getattr(import_module(self._name), attribute)
+
+
+# For primitives, whose code only runs during a compilation.
+types = LazyModule("numba.core.types")
+cgutils = LazyModule("numba.core.cgutils")
+
+_compiler = LazyModule("gpukm.backend.cpu.compiler")
+_new_parts: list[Callable[..., Any]] = []  # that Numba has not been told of yet
 
 
 def _kind_of(value: Any) -> Any:
@@ -60,9 +75,9 @@ def _machine_code(
     is_kept = function.__module__.startswith("gpukm.backend.")
     if is_kept and (stored := cache.read(name)):
         return loader.MachineCode(*marshal.loads(stored))
-    from gpukm.backend.cpu.compiler import compile_kernel
-
-    code = compile_kernel(function, _OPTIONS | options, args)
+    while _new_parts:
+        _compiler.register_part(_new_parts.pop())
+    code = _compiler.compile_kernel(function, options, args)
     if is_kept:
         cache.write(name, marshal.dumps(tuple(code)))
     return code
@@ -98,4 +113,22 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A part of a kernel. The function itself is unchanged, so array code may share it."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    _new_parts.append(function)
+    return function
+
+
+class Primitive:
+    """An operation that is written in LLVM's terms. Only kernels can call it."""
+
+    def __init__(self, typer: Callable[..., Any]) -> None:
+        self.typer = typer
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba reads this when it meets the object in a kernel."""
+        return _compiler.type_of_primitive(self.typer)
+
+
+def primitive(typer: Callable[..., Any]) -> Any:
+    """Declare an operation by a function of argument types that returns (result type, code generator)."""
+    return Primitive(typer)

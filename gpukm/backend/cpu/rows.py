@@ -8,21 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
 
 from gpukm.backend.arithmetic.exact import LANES
-from gpukm.backend.cpu.jit import inlined
+from gpukm.backend.cpu.jit import cgutils, inlined, primitive, types
 from gpukm.backend.cpu.vector import (
     INT32,
     INT64,
-    Vector,
     call_llvm,
     convert,
     lane,
     lane_numbers,
     peek,
-    primitive,
     splat,
+    vector_of,
     where,
 )
 from gpukm.backend.types import SIGNIFICAND_BITS, Block
@@ -175,13 +173,13 @@ def read(_: Any, rows: Any, address: Any, column: Any, lanes: Any) -> Any:
         builder.position_at_end(done)
         return result
 
-    return Vector(types.float64, count)(rows, types.int64, types.intp, lanes), emit
+    return vector_of(types.float64, count)(rows, types.int64, types.intp, lanes), emit
 
 
 @primitive
 def read_as(_: Any, dtype: Any, address: Any, column: Any, lanes: Any) -> Any:
     """As `read`, for rows known to be of this float type, and without widening them."""
-    vector = Vector(dtype.instance_type, lanes.literal_value)
+    vector = vector_of(dtype.instance_type, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = builder.add(values[1], builder.mul(values[2], INT64(vector.dtype.bitwidth // 8)))

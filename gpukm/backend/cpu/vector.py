@@ -7,35 +7,21 @@ Arrays are indexed flat, without negative indices. NUMBA_BOUNDSCHECK=1 checks ev
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI
+from gpukm.backend.cpu.jit import BYTE_DOT_BITS, HAS_VNNI, LazyModule, cgutils, primitive, types
+
+vector_type = LazyModule("gpukm.backend.cpu.vector_type")
 
 INT1, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 
-class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-def primitive(typer: Callable[..., Any]) -> Any:
-    """Declare an operation by a function of argument types that returns (result type, code generator)."""
-    return intrinsic(prefer_literal=True)(typer)
+def vector_of(dtype: Any, lanes: int) -> Any:
+    """Numba's type for `lanes` values of a scalar type."""
+    return vector_type.Vector(dtype, lanes)
 
 
 # LLVM building blocks
@@ -69,19 +55,19 @@ def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     return builder.icmp_signed("<", numbers, broadcast(builder, count, lanes))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: types.Type, vector: Vector) -> Any:
-    if isinstance(kind, Vector):
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Any) -> Any:
+    if isinstance(kind, vector_type.Vector):
         return value
     return broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
 
 
-def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    vector = _vector_among(*kinds)
+def as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    vector = vector_among(*kinds)
     return [_as_vector(context, builder, *pair, vector) for pair in zip(values, kinds, strict=True)]
 
 
-def _vector_among(*kinds: types.Type) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+def vector_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, vector_type.Vector)), None)
 
 
 def _pointer(context: Any, builder: Any, kind: Any, place: Any, count: Any, to: ir.Type) -> Any:
@@ -91,44 +77,6 @@ def _pointer(context: Any, builder: Any, kind: Any, place: Any, count: Any, to: 
         for edge in (index, builder.add(index, builder.sub(count, INT64(1)))):
             cgutils.do_boundscheck(context, builder, edge, array.nitems)
     return builder.bitcast(builder.gep(array.data, [index], inbounds=True), to.as_pointer())
-
-
-# Operators
-
-
-def _define_operator(symbol: Any, on_floats: str | None, on_integers: str, relation: str = "") -> None:
-    @type_callable(symbol)
-    def _type(context: Any) -> Callable[..., Any]:
-        def typer(left: types.Type, right: types.Type) -> Vector | None:
-            vector = _vector_among(left, right)
-            return Vector(types.boolean, vector.lanes) if vector and relation else vector
-
-        return typer
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        is_float = isinstance(_vector_among(*signature.args).dtype, types.Float)
-        emit = getattr(builder, on_floats if is_float and on_floats else on_integers)
-        operands = _operands(context, builder, signature.args, values)
-        return emit(relation, *operands) if relation else emit(*operands)
-
-    for pair in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
-        lower_builtin(symbol, *pair)(lower)
-
-
-for _symbols, _on_floats, _on_integers in [
-    ((operator.add, operator.iadd), "fadd", "add"),
-    ((operator.sub, operator.isub), "fsub", "sub"),
-    ((operator.mul, operator.imul), "fmul", "mul"),
-    ((operator.truediv,), "fdiv", "sdiv"),
-    ((operator.and_,), None, "and_"),
-    ((operator.or_, operator.ior), None, "or_"),
-    ((operator.lshift,), None, "shl"),
-    ((operator.rshift,), None, "ashr"),
-]:
-    for _symbol in _symbols:
-        _define_operator(_symbol, _on_floats, _on_integers)
-for _relation, _name in {"<": "lt", "<=": "le", ">": "gt", "==": "eq", "!=": "ne"}.items():
-    _define_operator(getattr(operator, _name), "fcmp_ordered", "icmp_signed", _relation)
 
 
 # Memory
@@ -147,7 +95,7 @@ def peek(_: Any, array: Any, index: Any) -> Any:
 
 @primitive
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = vector_of(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to = context.get_value_type(vector)
@@ -159,8 +107,8 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 @primitive
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Store a vector or a scalar."""
-    is_vector = isinstance(value, Vector)
-    stored = Vector(array.dtype, value.lanes) if is_vector else array.dtype
+    is_vector = isinstance(value, vector_type.Vector)
+    stored = vector_of(array.dtype, value.lanes) if is_vector else array.dtype
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         count = INT64(value.lanes if is_vector else 1)
@@ -184,7 +132,7 @@ def _whole_or_masked(
 @primitive
 def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     """Up to `count` elements, then zeros."""
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = vector_of(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to = context.get_value_type(vector)
@@ -209,7 +157,7 @@ def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
             lambda *access: call_llvm(builder, name, ir.VoidType(), values[3], *access),
         )
 
-    return types.void(array, types.intp, types.intp, Vector(array.dtype, value.lanes)), emit
+    return types.void(array, types.intp, types.intp, vector_of(array.dtype, value.lanes)), emit
 
 
 @primitive
@@ -252,7 +200,7 @@ def transpose(
 
 @primitive
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
-    vector = Vector(types.unliteral(scalar), lanes.literal_value)
+    vector = vector_of(types.unliteral(scalar), lanes.literal_value)
     return vector(vector.dtype, lanes), lambda context, builder, _, values: broadcast(
         builder, values[0], vector.lanes
     )
@@ -261,7 +209,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 @primitive
 def repeat(_: Any, vector: Any, lanes: Any) -> Any:
     """Copies of a vector, end to end."""
-    result = Vector(vector.dtype, lanes.literal_value)
+    result = vector_of(vector.dtype, lanes.literal_value)
     numbers = [number % vector.lanes for number in range(result.lanes)]
     return result(vector, lanes), lambda _, builder, __, values: shuffle(
         builder, values[0], values[0], numbers
@@ -270,7 +218,7 @@ def repeat(_: Any, vector: Any, lanes: Any) -> Any:
 
 @primitive
 def lane_numbers(_: Any, lanes: Any) -> Any:
-    vector = Vector(types.int32, lanes.literal_value)
+    vector = vector_of(types.int32, lanes.literal_value)
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(list(range(vector.lanes)))
 
 
@@ -282,7 +230,7 @@ def lane(_: Any, vector: Any, number: Any) -> Any:
 @primitive
 def convert(_: Any, vector: Any, to: Any) -> Any:
     """Round each lane, float or integer, to the float type `to`."""
-    result = Vector(to.instance_type, vector.lanes)
+    result = vector_of(to.instance_type, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         resize = builder.fpext if vector.dtype.bitwidth < result.dtype.bitwidth else builder.fptrunc
@@ -294,7 +242,7 @@ def convert(_: Any, vector: Any, to: Any) -> Any:
 
 @primitive
 def view(_: Any, vector: Any, to: Any) -> Any:
-    result = Vector(to.instance_type, vector.lanes)
+    result = vector_of(to.instance_type, vector.lanes)
     return result(vector, to), lambda context, builder, _, values: builder.bitcast(
         values[0], context.get_value_type(result)
     )
@@ -349,9 +297,9 @@ def _extremes(relation: str) -> tuple[Any, Any]:
     @primitive
     def of_two(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _choose(builder, relation, *_operands(context, builder, signature.args, values))
+            return _choose(builder, relation, *as_vectors(context, builder, signature.args, values))
 
-        return _vector_among(left, right)(left, right), emit
+        return vector_among(left, right)(left, right), emit
 
     return of_two, _across_lanes(lambda builder, *pair: _choose(builder, relation, *pair))
 
@@ -374,20 +322,20 @@ def sum_runs(_: Any, vector: Any) -> Any:
             )
         return rest
 
-    return Vector(vector.dtype, vector.lanes // 16)(vector), emit
+    return vector_of(vector.dtype, vector.lanes // 16)(vector), emit
 
 
 @primitive
 def where(_: Any, mask: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+        return builder.select(values[0], *as_vectors(context, builder, signature.args[1:], values[1:]))
 
-    return _vector_among(left, right)(mask, left, right), emit
+    return vector_among(left, right)(mask, left, right), emit
 
 
 def _llvm_function(name: str) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _operands(context, builder, signature.args, values)
+        operands = as_vectors(context, builder, signature.args, values)
         return call_llvm(builder, f"llvm.{name}.{_suffix(operands[0].type)}", operands[0].type, *operands)
 
     return emit
@@ -406,7 +354,7 @@ def magnitude(_: Any, vector: Any) -> Any:
 @primitive
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """Fused where the processor can, so for screens only."""
-    return _vector_among(left, right, addend)(left, right, addend), _llvm_function("fmuladd")
+    return vector_among(left, right, addend)(left, right, addend), _llvm_function("fmuladd")
 
 
 def _byte_dot(builder: Any, unsigned: Any, signed: Any, addend: Any) -> Any:
@@ -431,7 +379,7 @@ def byte_dot_add(_: Any, unsigned: Any, signed: Any, addend: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         step = BYTE_DOT_BITS // 32
-        operands = _operands(context, builder, signature.args, values)
+        operands = as_vectors(context, builder, signature.args, values)
         parts = [
             _byte_dot(
                 builder, *(shuffle(builder, whole, whole, range(start, start + step)) for whole in operands)
