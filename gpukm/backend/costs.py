@@ -13,8 +13,10 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-# Choosing a backend. Suite `cold` shows what loading takes.
-KERNEL_LOAD_SECONDS = 0.6
+# Choosing a backend. Suite `cold` shows what loading takes. These two are set at half the measured times, as
+# the estimates of jobs that they are compared with leave out seeding and refinement.
+KERNEL_LOAD_SECONDS = 0.02
+KERNEL_COMPILE_SECONDS = 4.0
 CUDA_START_SECONDS = 1.5  # a guess, as is the next: neither has been measured on a card
 CUDA_PASS_SECONDS = 2e-4
 USEFUL_CORES = min(os.cpu_count() or 1, 8)

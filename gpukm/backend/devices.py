@@ -11,22 +11,23 @@ from gpukm.backend import costs, cpu, cuda
 from gpukm.backend.array.host import HOST
 from gpukm.backend.array.kernels import HOST_ARRAYS
 from gpukm.backend.costs import Job
+from gpukm.backend.cpu.startup import KernelChoice
 from gpukm.backend.policy import kernel_policy
 from gpukm.backend.protocols import Backend
 from gpukm.backend.sparse.array import SparseArrayKernels
 
 _SPARSE_ARRAYS = Backend(HOST, SparseArrayKernels())
 
-_seconds_without_kernels = 0.0
+_kernel_choice = KernelChoice()
 _seconds_without_cuda = 0.0
 
 
 def open_cpu(job: Job) -> Backend:
     """The array code, until the work done and ahead pays for loading the compiled kernels."""
-    global _seconds_without_kernels
     policy = kernel_policy()
-    _seconds_without_kernels += job.array_seconds
-    if policy == "off" or (policy == "auto" and _seconds_without_kernels < costs.KERNEL_LOAD_SECONDS):
+    if policy == "off" or cpu.is_disabled():
+        return HOST_ARRAYS
+    if policy == "auto" and not _kernel_choice.kernels_pay(job.array_seconds):
         return HOST_ARRAYS
     return Backend(HOST, cpu.compiled_kernels())
 

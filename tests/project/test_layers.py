@@ -10,7 +10,19 @@ from tests import ROOT
 from tests.support.new_process import run_script
 
 # The package itself gathers the api, so only what lies above that may import from it.
-LAYERS = ["utils", "backend", "data", "algorithm", "api", "files", "__init__", "plot", "cli", "__main__"]
+LAYERS = [
+    "utils",
+    "backend",
+    "data",
+    "algorithm",
+    "api",
+    "files",
+    "__init__",
+    "precompile",
+    "plot",
+    "cli",
+    "__main__",
+]
 # Libraries that one part of the package wraps for the rest.
 OWNERS = {"numba": "backend/cpu", "llvmlite": "backend/cpu", "cupy": "backend/cuda", "triton": "backend/cuda"}
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("gpukm/**/*.py"))

@@ -1,4 +1,4 @@
-"""Numba kernels for the CPU. Importing this package does not import Numba."""
+"""Numba kernels for the CPU. Only compiling them imports Numba."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import functools
 import os
 from importlib import import_module
 
-from gpukm.backend.array.kernels import HOST_ARRAYS
-from gpukm.backend.cpu import cache as cache  # imported with the backend's first files, to date them
 from gpukm.backend.protocols import Kernels
 from gpukm.utils.interrupts import shielded
 
@@ -19,8 +17,6 @@ def is_disabled() -> bool:
 
 @functools.cache
 def compiled_kernels() -> Kernels:
-    if is_disabled():
-        return HOST_ARRAYS.kernels
     return shielded(import_module, "gpukm.backend.cpu.kernels").NumbaKernels()
 
 

@@ -14,9 +14,12 @@ from functools import cache
 from pathlib import Path
 
 BACKEND = Path(__file__).parent.parent
+PRECOMPILED = BACKEND / "cpu" / "precompiled"  # filled when the package is built
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _IMPORTED_AT = time.time()
+
+names_used: set[str] = set()  # of all that this process has read or written
 
 
 def _sources() -> list[Path]:
@@ -34,11 +37,17 @@ def _sources_digest() -> bytes:
 
 def _is_as_imported() -> bool:
     """After an edit or an upgrade, the files no longer tell what this process runs."""
-    return not any(_IMPORTED_AT < path.stat().st_ctime <= time.time() for path in _sources())
+    changes = [path.stat().st_ctime for path in _sources()]  # none if the package is run from an archive
+    return bool(changes) and not any(_IMPORTED_AT < change <= time.time() for change in changes)
 
 
 def _checksum(name: str, content: bytes) -> bytes:
     return hashlib.sha256(_sources_digest() + name.encode() + content).digest()
+
+
+def file_name(title: str, *identity: object) -> str:
+    """A name of its own for each `identity`, whose `repr` must be the same in every process."""
+    return f"{title}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.bin"
 
 
 def folders() -> list[Path]:
@@ -53,17 +62,19 @@ def folders() -> list[Path]:
 
 def read(name: str) -> bytes | None:
     """What was written under this name from the present sources, if it is intact."""
-    for folder in folders():
+    for folder in [PRECOMPILED, *folders()]:
         with suppress(OSError):
             stored = (folder / name).read_bytes()
             checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
             if checksum == _checksum(name, content):
+                names_used.add(name)
                 return content
     return None
 
 
 def write(name: str, content: bytes) -> None:
     """Write to the first folder that allows it, if any does. Other processes never see a part of a file."""
+    names_used.add(name)
     for folder in folders():
         draft = folder / f"{name}.{os.urandom(8).hex()}"
         try:

@@ -23,7 +23,7 @@ from numba.extending import intrinsic, register_jitable
 import gpukm.backend.cpu.vector_type  # noqa: F401 (it registers the operators)
 from gpukm.backend.cpu.loader import ENTRY_NAME, MachineCode, target_machine
 
-POINTER, INT, INTP = cgutils.voidptr_t, cgutils.int32_t, cgutils.intp_t
+POINTER, INT, INTP, DOUBLE = cgutils.voidptr_t, cgutils.int32_t, cgutils.intp_t, ir.DoubleType()
 # Every Python object starts with this header, whose last word is its class.
 HEADER = ir.ArrayType(POINTER, object.__basicsize__ // (INTP.width // 8))
 # NumPy's PyArrayObject: the header, data, ndim, shape, strides, base, dtype and flags.
@@ -132,6 +132,13 @@ class _EntryWriter:
         )
         return array._getvalue()
 
+    def forward_to_c(self, name: str, *parameters: ir.Type) -> None:
+        """Define one of Numba's helpers as the C library's function, so that loading needs no Numba."""
+        signature = ir.FunctionType(DOUBLE, parameters)
+        helper = ir.Function(self.module, signature, f"numba_{name}")
+        builder = ir.IRBuilder(helper.append_basic_block())
+        builder.ret(builder.call(ir.Function(self.module, signature, name), helper.args))
+
     def write(self, kernel: Any) -> None:
         """`kernel` is Numba's description of the compiled function."""
         values = self._read_items(kernel.argtypes, self.arguments)
@@ -166,6 +173,8 @@ def compile_kernel(
 
     writer = _EntryWriter(kernel.target_context)
     writer.write(kernel.fndesc)
+    writer.forward_to_c("frexp", DOUBLE, INT.as_pointer())
+    writer.forward_to_c("ldexp", DOUBLE, INT)
     entry = llvm.parse_assembly(str(writer.module))
     imports = _imports(entry, llvm.parse_assembly(kernel.library.get_llvm_str()))
     return MachineCode([object_file, target_machine().emit_object(entry)], imports)

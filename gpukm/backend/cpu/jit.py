@@ -5,7 +5,6 @@ Declaring imports nothing of Numba, which takes ten times as long to start as st
 
 from __future__ import annotations
 
-import hashlib
 import marshal
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -69,8 +68,8 @@ def _machine_code(
 ) -> loader.MachineCode:
     """From the cache, or else from the compiler."""
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
-    variant = repr((IDENTITY, function.__module__, function.__qualname__, captured, _kind_of(args)))
-    name = f"{function.__name__}-{hashlib.sha256(variant.encode()).hexdigest()[:32]}.kernel"
+    origin = function.__module__, function.__qualname__, captured
+    name = cache.file_name(function.__name__, IDENTITY, origin, _kind_of(args))
     # The cache only notices edits to the backend's own files.
     is_kept = function.__module__.startswith("gpukm.backend.")
     if is_kept and (stored := cache.read(name)):

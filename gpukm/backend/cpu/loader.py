@@ -30,7 +30,7 @@ def load(code: MachineCode) -> Callable[[tuple[Any, ...], tuple[Any, ...]], Any]
     """The entry point; see `compiler`. Each kernel gets an engine of its own, so names cannot clash."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     if not all(map(llvm.address_of_symbol, code.imports)):
-        # A few functions, such as `math.frexp`, call into Numba. LLVM would end the process without them.
+        # A few functions, such as `math.gamma`, call into Numba. LLVM would end the process without them.
         import_module("gpukm.backend.cpu.compiler").provide_symbols()
     for object_file in code.object_files:
         engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
