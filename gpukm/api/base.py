@@ -154,6 +154,30 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Write the fitted model to one .npz file, which `gpukm.load` opens on any machine."""
         save(self, path)
 
+    def to_sklearn(self, dtype: Any = None) -> Any:
+        """Copy the fitted model into scikit-learn's own class, for tools such as skl2onnx, skops and MLflow.
+
+        Parameters
+        ----------
+        dtype : float32 or float64, optional
+            The type of the copy's centres, by default that of `cluster_centers_`. scikit-learn takes only
+            rows of that type, and reads integers as float64.
+
+        Returns
+        -------
+        The scikit-learn estimator of the same name. With ``metric="cosine"``, a Pipeline of a Normalizer
+        and that estimator.
+
+        Examples
+        --------
+        >>> from gpukm import KMeans
+        >>> KMeans.from_centers([[0.0], [10.0]]).to_sklearn().predict([[9.0]])
+        array([1], dtype=int32)
+        """
+        from gpukm.api.export import to_sklearn  # it needs the estimators, which need this class
+
+        return to_sklearn(self, dtype)
+
     # Using the centres
 
     def _fitted(self) -> _Fitted:

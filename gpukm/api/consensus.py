@@ -9,7 +9,8 @@ import numpy as np
 
 from gpukm.algorithm.fit import fits
 from gpukm.algorithm.voting import count_votes, match_clusters
-from gpukm.api import parameters
+from gpukm.api import display, parameters
+from gpukm.api.display import Column
 from gpukm.api.inputs import read_rows
 from gpukm.api.opening import center_array, fit_config, opened_for_fit, request_for
 from gpukm.api.progress import observed_run
@@ -24,10 +25,27 @@ class _Ballot(NamedTuple):
 
 
 class Consensus(NamedTuple):
+    """The outcome of the vote. In a notebook it shows as a table, with a row for each cluster."""
+
     labels: np.ndarray  # each row's most common label
     agreement: np.ndarray  # the share of runs that gave the row that label
     centers: np.ndarray  # of the run that agrees most with `labels`, in the same numbering
     inertias: np.ndarray  # of each run, least first
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """Each cluster's size, its rows' mean agreement, and the share of them on which all runs agree."""
+        k = len(self.centers)
+        size = np.bincount(self.labels, minlength=k)
+        with np.errstate(invalid="ignore"):  # a cluster may win no row
+            agreement = np.bincount(self.labels, self.agreement, k) / size
+            unanimous = np.bincount(self.labels, self.agreement == 1, k) / size
+        return {"cluster": np.arange(k), "size": size, "agreement": agreement, "unanimous": unanimous}
+
+    def _repr_html_(self) -> str:
+        columns = list(map(Column, self.table, self.table.values(), ["d", ",", ".1%", ".1%"]))
+        least, most = map(display.readable, self.inertias[[0, -1]])
+        return display.as_html(columns, f"Runs: {len(self.inertias)}. Inertia: {least} to {most}.")
 
 
 def consensus(

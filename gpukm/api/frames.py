@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpukm.api.arrays import to_numpy
+from gpukm.api import arrays
 from gpukm.api.inputs import is_dask, read_rows
 from gpukm.data.source import center_dtype, stack_rows
 
@@ -21,7 +21,7 @@ class Frame:
     def __init__(self, X: Any, names: Sequence[str] | None = None) -> None:
         names = column_names(X) if names is None else list(names)
         is_kept = None
-        if hasattr(X, "columns") and not is_dask(X):
+        if is_dataframe(X) and not is_dask(X):
             is_kept = [_holds_numbers(X[name]) for name in X.columns]
             if not any(is_kept):
                 raise ValueError("X has no column of numbers.")
@@ -49,7 +49,7 @@ class Frame:
         for source in self._sources:
             step = max(1, BLOCK_BYTES // (source.row_bytes if keep_sparse else 8 * self.n_features))
             for start in range(0, source.n_rows, step):
-                block = to_numpy(source.part(start, start + step).read())
+                block = arrays.to_numpy(source.part(start, start + step).read())
                 yield slice(done, done + block.shape[0]), block if keep_sparse else dense(block)
                 done += block.shape[0]
 
@@ -64,10 +64,15 @@ class Frame:
         return stack_rows(parts)
 
 
+def is_dataframe(X: Any) -> bool:
+    """Whether columns can be picked from X by name. The rows of `gpukm.read` only have names."""
+    return hasattr(X, "columns") and hasattr(X, "dtypes")
+
+
 def column_names(X: Any) -> list[Any] | None:
     """The column names of a DataFrame, or of a list of them."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return list(first.columns) if hasattr(first, "columns") else None
+    return list(arrays.column_names(first)) or None
 
 
 def dense(values: Any) -> np.ndarray:
@@ -76,7 +81,7 @@ def dense(values: Any) -> np.ndarray:
 
 def host_array(values: Any) -> np.ndarray:
     """A result of any array library as a NumPy array."""
-    return np.asarray(to_numpy(values))
+    return np.asarray(arrays.to_numpy(values))
 
 
 def _holds_numbers(column: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpukm.api.frames import Frame, column_names, dense
+from gpukm.api.frames import Frame, column_names, dense, is_dataframe
 
 
 def split_pipeline(model: Any) -> tuple[list[Any], Any]:
@@ -51,7 +51,7 @@ def fitted_names(model: Any) -> list[str] | None:
 def fitted_columns(X: Any, model: Any) -> Any:
     """The columns of a DataFrame that the model knows, in its order. It will name any that X lacks."""
     names = fitted_names(model)
-    if names is None or not hasattr(X, "columns") or not set(names) <= set(X.columns):
+    if names is None or not is_dataframe(X) or not set(names) <= set(X.columns):
         return X
     return X if names == list(X.columns) else X[names]
 

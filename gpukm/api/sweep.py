@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import validate_data
 
 from gpukm.algorithm.sweep import Scorer, fit_each
-from gpukm.api import parameters
-from gpukm.api.inputs import read_rows
+from gpukm.api import display, parameters
+from gpukm.api.display import Column
+from gpukm.api.frames import column_names
+from gpukm.api.inputs import header_of, read_rows
+from gpukm.api.kmeans import KMeans
 from gpukm.api.opening import center_array, fit_config, opened_for_fit, request_for
 from gpukm.api.progress import observed_run
 
@@ -20,7 +24,7 @@ NEAR_BEST = 0.75
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """Scores for each of `ks`, in rising order of k. Printing it shows them as a table."""
+    """Scores for each of `ks`, in rising order of k. It shows as a table."""
 
     ks: np.ndarray
     inertia: np.ndarray
@@ -28,6 +32,8 @@ class Sweep:
     calinski_harabasz: np.ndarray
     davies_bouldin: np.ndarray
     centers: dict[int, np.ndarray]
+    _feature_names: np.ndarray | None = None
+    _params: dict[str, Any] = field(default_factory=dict)
 
     @property
     def best_k(self) -> int:
@@ -45,12 +51,43 @@ class Sweep:
         names = "inertia", "silhouette", "calinski_harabasz", "davies_bouldin"
         return {"k": self.ks} | {name: getattr(self, name) for name in names}
 
+    def model(self, k: int | None = None) -> KMeans:
+        """The model for one k, ready to predict, with the sweep's column names, metric and device.
+
+        Parameters
+        ----------
+        k : int, optional
+            One of `ks`. By default, `best_k`.
+
+        Returns
+        -------
+        KMeans
+            As from `KMeans.from_centers`, it has no `labels_`.
+
+        Examples
+        --------
+        >>> import gpukm
+        >>> gpukm.sweep([[0.0], [1.0], [8.0], [9.0]], [2, 3]).model().n_clusters
+        2
+        """
+        k = self.best_k if k is None else parameters.whole_number("k", k, alternative="None or ")
+        if k not in self.centers:
+            raise parameters.reject("k", "one of the sweep's `ks`", k)
+        model = KMeans.from_centers(self.centers[k], **self._params)
+        if self._feature_names is not None:
+            model.feature_names_in_ = self._feature_names.copy()
+        return model
+
+    def _shown(self) -> list[Column]:
+        styles = "d", ".7g", ".3f", ".1f", ".3f"
+        columns = list(map(Column, self.table, self.table.values(), styles))
+        return [*columns, Column("", np.where(self.ks == self.best_k, "<- suggested", ""))]
+
     def __repr__(self) -> str:
-        lines = ["{:>6} {:>13} {:>11} {:>18} {:>15}".format(*self.table)]
-        for row in zip(*self.table.values(), strict=True):
-            mark = "  <- suggested" if row[0] == self.best_k else ""
-            lines.append("{:>6} {:>13.7g} {:>11.3f} {:>18.1f} {:>15.3f}".format(*row) + mark)
-        return "\n".join(lines)
+        return display.as_text(self._shown(), max_rows=MAX_FITS)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._shown(), f"Suggested: k = {self.best_k}.")
 
 
 def sweep(
@@ -93,7 +130,17 @@ def sweep(
                 table.append(scorer.score(assignment))
             silhouettes = scorer.silhouettes()
     inertia, calinski_harabasz, davies_bouldin = np.array(table).T
-    return Sweep(np.array(counts), inertia, silhouettes, calinski_harabasz, davies_bouldin, centers)
+    scores = inertia, silhouettes, calinski_harabasz, davies_bouldin
+    params = {"device": device, "metric": metric, "memory_limit": memory_limit}
+    return Sweep(np.array(counts), *scores, centers, _feature_names(X, rows.shape[1]), params)
+
+
+def _feature_names(X: Any, n_features: int) -> np.ndarray | None:
+    """The names that a fit on X would record."""
+    blank = KMeans()
+    if all(isinstance(name, str) for name in column_names(X) or ()):  # scikit-learn refuses a mixture
+        validate_data(blank, header_of(X, n_features), skip_check_array=True)
+    return getattr(blank, "feature_names_in_", None)
 
 
 def _cluster_counts(ks: Any) -> list[int]:

@@ -83,6 +83,15 @@ def test_a_table_with_text_and_gaps(form):
     assert_allclose(centers, table[NUMBERS].groupby(labels).mean())
 
 
+def test_rows_read_from_a_file_keep_their_column_names(tmp_path):
+    customers().dropna().to_csv(tmp_path / "customers.csv", index=False)
+    rows = gpukm.read(tmp_path / "customers.csv")
+    model = gpukm.sweep(rows, [3]).model()
+    result = gpukm.summary(rows, model)
+    assert result.columns == NUMBERS
+    assert_array_equal(result.size, np.bincount(model.predict(rows)))
+
+
 def test_documents_are_described_by_their_words():
     documents = ["red red", "red", "sky", "sky sky sky"]
     pipeline = make_pipeline(CountVectorizer(), KMeans(2, init=np.eye(2))).fit(documents)

@@ -21,5 +21,5 @@ def test_the_tutorial_runs_and_shows_what_its_text_says(monkeypatch, array_code)
     NotebookClient(notebook, timeout=120).execute()
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum(kind.startswith("image/") for output in outputs for kind in output.get("data", ())) == 4
+    assert sum(kind.startswith("image/") for output in outputs for kind in output.get("data", ())) == 5
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
