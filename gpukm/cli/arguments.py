@@ -132,7 +132,11 @@ def _effort(text: str) -> int | str:
 
 
 def _start(text: str) -> str | Path:
-    return text if text in ("k-means++", "random") else Path(text)
+    if text in ("k-means++", "random"):
+        return text
+    if not Path(text).is_file():
+        raise ArgumentTypeError(f"expected k-means++, random or a file, got {text!r}")
+    return Path(text)
 
 
 def _cluster_counts(text: str) -> Sequence[int]:

@@ -45,8 +45,11 @@ class Layout:
         if not line.lstrip(" \t").startswith(self.comment) or _SPREADSHEET_ERROR.match(line):
             return False
         cells = _split(line, self.separator)
-        is_row = len(cells) == len(self.names) and any(map(looks_like_number, _pick(cells, self.numeric)))
-        return 0 in self.numeric or not is_row
+        if 0 in self.numeric or len(cells) != len(self.names) or cells[0] == self.comment:
+            return True
+        if cells[0].startswith(f"{self.comment} "):  # Prose, which may hold a number by chance.
+            return not _holds_numbers(cells, self.numeric)
+        return not any(map(looks_like_number, _pick(cells, self.numeric)))
 
 
 def split_line(line: str, rest: Iterable[str], separator: str, quote: str = '"') -> tuple[list[str], int]:
@@ -166,12 +169,13 @@ def _first_rows(lines: list[str], separator: str, comment: str | None) -> dict[i
 def _choose_separator(lines: list[str], options: Options) -> str:
     """Take the separator that sets most numbers free. A comma loses a tie, as it may be a decimal mark."""
     sample = lines[len(lines) // 2 :][-20:]
+    body = lines[1:] if len(lines) > 2 else lines  # A header may be a name short.
 
     def are_numbers(separator: str) -> list[bool]:
         return [looks_like_number(cell) for line in sample for cell in _split(line, separator) if cell]
 
     def is_even(separator: str) -> bool:
-        return len({len(_split(line, separator)) for line in lines[len(lines) > 2 :]}) == 1
+        return len({len(_split(line, separator)) for line in body}) == 1
 
     text = "".join(sample)
     present = [mark for mark in "\t;|," if mark in text and (mark != options.decimal or '"' in text)]
@@ -218,22 +222,22 @@ def _table_start(
         is_above_names = len(set(below)) == len(below) and not any(map(looks_like_number, below))
         if separator == WHITESPACE and numeric and is_above_names and not _holds_numbers(row, numeric):
             continue  # The words of a title span columns too.
-        if _lacks_name_of_index(row, listed[i + 1 :], lines[number], separator):
+        if _lacks_name_of_index(row, listed[i + 1 :], lines[max(rows)].startswith('"'), separator):
             return number, ["", *row]
         if all(_pick(row, needed)) or _holds_numbers(row, numeric):
             return number, row
     return min(rows), listed[0]
 
 
-def _lacks_name_of_index(top: list[str], below: list[list[str]], line: str, separator: str) -> bool:
+def _lacks_name_of_index(top: list[str], below: list[list[str]], is_quoted: bool, separator: str) -> bool:
     """Recognise R's `write.table`, which starts each row with a label and the header without one."""
     is_one_short = bool(below) and all(len(row) == len(top) + 1 for row in below)
     if not is_one_short or not any(row[-1] for row in below) or any(map(looks_like_number, top)):
         return False
     labels = [row[0] for row in below]
-    if line.startswith('"'):
+    if is_quoted and (separator != "," or len(top) > 1 or not any(map(looks_like_number, labels))):
         return len(set(labels)) == len(labels)
-    # Under a plain header, a cell too many may be a decimal comma, or the header may be a title.
+    # Without quotes, a cell too many may be a decimal comma, or the header may be a title.
     are_counted = labels in ([str(i + first) for i in range(len(labels))] for first in (0, 1))
     return separator != "," and len(top) > 1 and (are_counted or not any(map(looks_like_number, labels)))
 
@@ -252,7 +256,8 @@ def _is_header(
             "if the table starts with names. "
             f"For one column with decimal commas, add {options.spell('decimal', ',')}"
         )
-    if n_numbers < len(cells) or _FIRST_NAME.fullmatch(top[0]) or _are_like_names(top, below, numeric):
+    starts_with_name = _FIRST_NAME.fullmatch(top[0]) and all(row[0] != top[0] for row in below)
+    if n_numbers < len(cells) or starts_with_name or _are_like_names(top, below, numeric):
         raise ValueError(
             f"line {line} ({', '.join(top[:6])}) could be column names or data. "
             f"Say which with {options.spell('header', True)} or {options.spell('header', False)}"

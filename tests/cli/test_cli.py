@@ -250,6 +250,7 @@ def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
         ("fit people.csv -k 2 --keep id", "--keep needs --labels"),
         ("fit people.csv -k 2 --labels out.npy --distances", "--distances needs --labels"),
         ("fit people.csv -k 2 --labels - --json", "both need standard output"),
+        ("fit points.npy -k 2 --init kmeans", "random or a file"),
         ("fit points.npy -k 2 --init points.npy", "has 4 centres of 2 columns"),
         ("fit people.csv -k 2 --init model.csv --model model.csv", "overwrite an input"),
         ("predict model.csv points.npy holes.npy --labels out.csv", "holes.npy: column"),

@@ -48,6 +48,7 @@ FORMS = {
     "a doubled tab": CLEAN.replace(",", "\t").replace("3000", "\t3000"),
     "a doubled tab beside text with spaces": CLEAN.replace(",", "\t").replace("Bob", "Bob B\t"),
     "comments": "# made, by, hand\n#\n" + CLEAN.replace("Bob", '# 2nd, "late\nBob') + "# end\n",
+    "a comment with a number": CLEAN.replace(",", " ").replace("Bob", "# batch 2\nBob"),
     "a long preamble": "# 1 2 3\n" * 300 + CLEAN,
     "a row commented out": "x,y\n1200.5,-2.25\n#1,2\n3000,4.5\n5400.75,6\n",
     "a hash inside a quoted cell": CLEAN.replace("Bob", '"B\n# ob"'),
@@ -85,7 +86,13 @@ def test_the_size_of_blocks_changes_nothing(read, monkeypatch, size):
 
 @pytest.mark.parametrize(
     "text",
-    ["   9   10\n  10  100\n 100    9\n", "10 100\n20 300\n", "1\t5\n7\t\t2\n3\t\t9\n", "1 2\t3\n4 5\t7\n"],
+    [
+        "   9   10\n  10  100\n 100    9\n",
+        "10 100\n20 300\n",
+        "\t1\t5\n\t7\t2\n",
+        "1\t5\n7\t\t2\n3\t\t9\n",
+        "1 2\t3\n4 5\t7\n",
+    ],
 )
 def test_aligned_numbers_are_read_as_numpy_reads_them(read, text):
     assert_array_equal(read(text), np.loadtxt(io.StringIO(text)))
@@ -156,6 +163,7 @@ def test_the_option_that_a_message_names_mends_the_file(read, content, message, 
         ("x,y\n1,2\n#N/A,3\n5,6\n", "'x', row 2: '#N/A'"),
         ("x,y\n1,2\n1e200,3\n", "'x', row 2: '1e200' is too large"),
         ("a b c\n1  2  3\n4  6\n7  8  9\n", "line 3 has fewer cells"),
+        ('"x"\n1,5\n2,25\n', "line 2.*decimal"),
         ("name,x\nAnn,1,5\nBob,2,5\n", "line 2"),
         ("wave,400,450,500\ns1,0.1,0.9,0.5\ns2,0.3,0.2,0.4\n", "line 1.*header=True"),
         ("g,10,20\na,0.1,0.9\nb,0.3,0.4\nc,0.5,0.1\n", "line 1.*header=True"),
