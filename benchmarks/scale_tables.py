@@ -5,11 +5,12 @@ The cap is RLIMIT_DATA. It counts all that a process allocates, but not the syst
 
 import argparse
 import io
+import os
 import resource
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import gpukm  # isort: skip  It chooses Arrow's allocator under a cap, so it comes first.
 import numpy as np
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.measure import Timed, Worker, alternate, median_seconds, timed
+from benchmarks.measure import Timed, Worker, median_seconds, timed
 from benchmarks.options import positive_int
 from benchmarks.report import figure, mebibytes, print_header, print_row
 from gpukm.cli import main
@@ -69,13 +70,20 @@ def _write_csv(path: Path, size: int) -> int:
 def _decode(folder: Path) -> None:
     for path in folder.glob("shards/*"):
         shard = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
-        for batch in shard.iter_batches(8192, columns=["embedding"]):
+        for batch in shard.iter_batches(2048, columns=["embedding"], use_threads=False):
             batch["embedding"].flatten().to_numpy()
 
 
 def _fit_map(folder: Path) -> np.ndarray:
     X = np.memmap(folder / "rows.float32", np.float32, "r").reshape(-1, EMBEDDING_WIDTH)
     return gpukm.KMeans(N_CLUSTERS, n_init=1, random_state=0).fit(X).labels_
+
+
+def _write_temporary(size: int) -> None:
+    block = b"x" * (1 << 21)
+    with TemporaryFile() as file:
+        for _ in range(size // len(block)):
+            file.write(block)
 
 
 def _command(folder: Path, command: str) -> None:
@@ -92,20 +100,18 @@ def _time_under_cap(cap: int, job: Callable[..., object], *arguments: object) ->
     raise RuntimeError("this system does not enforce RLIMIT_DATA")
 
 
-def _measure(args: argparse.Namespace, jobs: dict[str, tuple]) -> dict[str, list[Timed]]:
-    """Run each job in a new process under the cap, and print its median time."""
-    cap = args.cap << 20
-
-    def run_job(job: tuple) -> Timed:
+def _measure(args: argparse.Namespace, jobs: dict[str, tuple]) -> list[list[Timed]]:
+    """Run each job in a process of its own under the cap: once, and then `repeats` times more."""
+    cap, results = args.cap << 20, []
+    os.sync()  # Writing the input back to disk would slow the first job.
+    print_header("Job", "First run, s", "Later runs, s")
+    for name, job in jobs.items():
         with Worker() as worker:
             worker.call(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap))  # Before any import.
-            return worker.call(_time_under_cap, cap, *job)
-
-    runs = alternate({name: lambda _, job=job: run_job(job) for name, job in jobs.items()}, args.repeats)
-    print_header("Job", "Seconds")
-    for name, own in runs.items():
-        print_row(name, figure(median_seconds(own)))
-    return runs
+            runs = [worker.call(_time_under_cap, cap, *job) for _ in range(1 + args.repeats)]
+        print_row(name, figure(runs[0].seconds), figure(median_seconds(runs[1:])))
+        results.append(runs)
+    return results
 
 
 def _parquet(args: argparse.Namespace, folder: Path) -> None:
@@ -122,12 +128,17 @@ def _parquet(args: argparse.Namespace, folder: Path) -> None:
         "The fit on a memory map": (_fit_map, folder),
         "`gpukm fit`": (_command, folder, fit),
         "`gpukm predict --keep id`": (_command, folder, predict),
+        "Writing as many bytes to a temporary file": (_write_temporary, size),
     }
-    decoding, mapped, fitting, _ = _measure(args, jobs).values()
-    ratio = median_seconds(fitting) / (median_seconds(decoding) + median_seconds(mapped))
+    decoding, mapped, fitting, *_ = _measure(args, jobs)
+    ratios = [
+        median_seconds(fitting[runs]) / (median_seconds(decoding[runs]) + median_seconds(mapped[runs]))
+        for runs in (slice(1), slice(1, None))
+    ]
+    print_row("`gpukm fit`, over the first two", *(f"{figure(ratio)}x" for ratio in ratios))
     labels = np.load(folder / "fitted.npy"), pq.read_table(folder / "predicted.parquet")["cluster"]
     same = all(np.array_equal(own, mapped[0].result) for own in labels)
-    print(f"\n`gpukm fit` takes {figure(ratio)}x the first two. Same labels: {'yes' if same else 'NO'}.")
+    print(f"\nSame labels: {'yes' if same else 'NO'}.")
 
 
 def _csv(args: argparse.Namespace, folder: Path) -> None:
@@ -146,8 +157,8 @@ PARTS = {"parquet": _parquet, "csv": _csv}
 
 
 def run(args: argparse.Namespace) -> None:
-    print(f"k={N_CLUSTERS} on blobs, under a cap of {args.cap} MiB; medians of {args.repeats}.")
-    print("Times include loading the kernels, but not imports.")
+    print(f"k={N_CLUSTERS} on blobs, under a cap of {args.cap} MiB.")
+    print(f"A first run loads the kernels; imports are not timed. Later runs are a median of {args.repeats}.")
     gpukm.KMeans(N_CLUSTERS).fit(_blobs(SHARD_ROWS, EMBEDDING_WIDTH, 0))  # Fills the kernel cache.
     for part in args.parts:
         print()

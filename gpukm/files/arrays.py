@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukm.files.blocks import BLOCK_VALUES, Block, Report
+from gpukm.files.blocks import Block, Report
 from gpukm.files.columns import find_columns, name_columns, requested_columns
 from gpukm.files.options import Options
 from gpukm.utils.spans import spans
 
+BLOCK_VALUES = 1 << 21
 # Formats of the nearest-neighbour benchmarks. In "vecs", each row starts with its length as an int32.
 # In "bin", the file starts with the counts of rows and columns.
 _VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}

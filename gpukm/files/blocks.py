@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BLOCK_VALUES = 1 << 21
-
 
 class NoRowsError(ValueError):
     """The file holds no rows, as some of the shards that Spark and Dask write do."""

@@ -17,11 +17,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpukm.files.blocks import BLOCK_VALUES, NoRowsError
+from gpukm.files.blocks import NoRowsError
 from gpukm.files.options import Options
 from gpukm.files.paths import STANDARD_INPUT
 from gpukm.files.text import TextReader
 
+BATCH_BYTES = 1 << 21  # Small enough to stay in the processor's cache until it is written.
+MIN_BATCH_ROWS = 256
 MAX_BATCH_ROWS = 1 << 16  # In case the first rows are much shorter than the rest.
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -75,9 +77,8 @@ def _parquet_table(file: Any, options: Options) -> Table:
         probe = next(parquet.iter_batches(64, columns=names), None)
         if probe is None:
             raise EOFError("its rows are missing")
-        row_size = max(probe.nbytes // len(probe) // 4, len(names))  # In values of four bytes.
-        n_rows = min(max(BLOCK_VALUES // row_size, 64), MAX_BATCH_ROWS)
-        for batch in parquet.iter_batches(n_rows, columns=names):
+        n_rows = min(max(BATCH_BYTES * len(probe) // (probe.nbytes + 1), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+        for batch in parquet.iter_batches(n_rows, columns=names, use_threads=len(names) > 1):
             yield {i: batch[name].cast(types[i]) for i, name in zip(positions, names, strict=True)}
 
     types = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]

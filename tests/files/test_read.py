@@ -155,7 +155,7 @@ def test_several_files_are_indexed_like_one_array():
 
 
 def test_memory_does_not_grow_with_the_file(monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 1 << 14)
+    monkeypatch.setattr(tables, "BATCH_BYTES", 1 << 16)
     values = np.random.default_rng(0).random((50_000, 64), np.float32)
     save_vectors("t.parquet", values, use_dictionary=False, data_page_size=1 << 16)
     usual = pa.default_memory_pool()
