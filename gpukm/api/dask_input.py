@@ -38,13 +38,23 @@ def _check_dimensions(X: Any) -> None:
         raise ValueError(f"Expected X to be a 2D Dask array or a Dask DataFrame, got {X!r}.")
 
 
+def flattened(X: Any) -> Any:
+    if isinstance(X, da.Array) or not hasattr(X, "map_partitions") or not hasattr(X, "ndim"):
+        return X
+    from gpukm.api.dask_vectors import spread_vectors  # it needs pandas, which arrays do not
+
+    return spread_vectors(X)
+
+
 def whole_rows(X: Any) -> Any:
+    X = flattened(X)
     _check_dimensions(X)
     return X.rechunk({1: -1}, method="tasks") if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
 
 
 def empty_table(X: Any) -> Any:
     """A table in memory with the columns of X, and no rows."""
+    X = flattened(X)
     _check_dimensions(X)
     if isinstance(X, da.Array):
         return np.empty((0, X.shape[1]))

@@ -25,7 +25,7 @@ def answer_lazily(
     X: Any, centers: Centers, request: Request, query: Query, kinds: Sequence[str], width: int | None
 ) -> list[da.Array]:
     """`kinds` names the query's results, "labels" or "distances". Each has `width` columns, or is flat."""
-    X = whole_rows(X) if isinstance(X, da.Array) else _as_array(X)
+    X = whole_rows(X) if isinstance(X, da.Array) else _as_array(whole_rows(X))
     dtype = np.promote_types(center_dtype(X.dtype), request.min_dtype)
     # One task gives all of a chunk's results, as the fields of one array.
     fields = np.dtype([(kind, np.int32 if kind == "labels" else dtype) for kind in kinds])

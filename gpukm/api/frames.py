@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gpukm.api import arrays
-from gpukm.api.inputs import is_dask, read_rows
+from gpukm.api.inputs import header_of, is_dask, read_rows
 from gpukm.data.source import center_dtype, stack_rows
 
 BLOCK_BYTES = 1 << 21
@@ -72,6 +72,7 @@ def is_dataframe(X: Any) -> bool:
 def column_names(X: Any) -> list[Any] | None:
     """The column names of a DataFrame, or of a list of them."""
     first = X[0] if isinstance(X, list | tuple) and X else X
+    first = header_of(X, 0) if is_dask(X) else first
     return list(arrays.column_names(first)) or None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,11 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(type(X), "npartitions")
 
 
+def _is_from_files(X: Any) -> bool:
+    """Whether X is from `gpukm.read`, which lies in a layer above this one."""
+    return hasattr(type(X), "empty_table")
+
+
 def _is_sharded(X: Any) -> bool:
     return isinstance(X, list | tuple) and len(X) > 0 and len(getattr(X[0], "shape", ())) == 2
 
@@ -24,6 +30,10 @@ def read_rows(X: Any) -> InputRows:
         from gpukm.api.dask_input import read_dask  # Dask is optional
 
         return read_dask(X)
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    if isinstance(first, os.PathLike) or (isinstance(first, str) and (first is X or os.path.exists(first))):
+        raise ValueError(f"X must hold numbers, not a path. Pass gpukm.read({X!r:.200}) to use files.")
+    X = X.parts if _is_from_files(X) else X
     is_sharded = _is_sharded(X)
     named = [(part, f"X[{index}]") for index, part in enumerate(X)] if is_sharded else [(X, "X")]
     sources = []
@@ -45,6 +55,8 @@ def header_of(X: Any, n_features: int) -> Any:
         return empty_table(X)
     if isinstance(X, list | tuple):
         X = X[0]
+    if _is_from_files(X):
+        return X.empty_table()
     return X if hasattr(X, "columns") else np.empty((0, n_features))
 
 

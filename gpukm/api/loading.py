@@ -20,12 +20,14 @@ MODEL_CLASSES = {kind.__name__: kind for kind in (KMeans, MiniBatchKMeans)}
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def load(path: str | os.PathLike[str]) -> KMeans | MiniBatchKMeans | Pipeline:
+def load(path: str | os.PathLike[str], *, labels: bool = True) -> KMeans | MiniBatchKMeans | Pipeline:
     """Open a saved model. The file holds no pickle, so opening it runs no code.
 
     Parameters
     ----------
     path : str or path
+    labels : bool, default=True
+        False leaves out `labels_`, which has an entry for each row of the fit. Predicting does not need it.
 
     Returns
     -------
@@ -41,6 +43,8 @@ def load(path: str | os.PathLike[str]) -> KMeans | MiniBatchKMeans | Pipeline:
             if header["format"] != "gpukm":
                 raise ValueError("its header is another program's")
             if header["version"] <= FORMAT_VERSION:
+                if not labels:
+                    header["model"]["attributes"].pop("labels_", None)
                 return _rebuild_all(header, archive)
         except MemoryError:
             raise

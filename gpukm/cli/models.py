@@ -25,7 +25,7 @@ class SavedModel(NamedTuple):
 
     @classmethod
     def load(cls, path: Path) -> "SavedModel":
-        loaded = gpukm.load(path)
+        loaded = gpukm.load(path, labels=False)
         scaler, model = (loaded[0], loaded[1]) if hasattr(loaded, "steps") else (None, loaded)
         names = [str(name) for name in getattr(loaded, "feature_names_in_", [])]
         for step in filter(None, (scaler, model)):

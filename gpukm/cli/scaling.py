@@ -1,27 +1,16 @@
 """Standardise rows that may not fit in memory, a block at a time."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from gpukm.data.source import center_dtype
 from gpukm.files.blocks import Block
 from gpukm.files.reader import FileRows
-from gpukm.utils.spans import spans
-
-BLOCK_VALUES = 1 << 18
-
-
-def _blocks(X: FileRows) -> Iterator[np.ndarray]:
-    for part in X.parts:
-        for span in spans(len(part), max(BLOCK_VALUES // part.shape[1], 1)):
-            yield part[span]
 
 
 def fit_scaler(X: FileRows) -> StandardScaler:
     scaler = StandardScaler()
-    for block in _blocks(X):
+    for block in X.blocks():
         scaler.partial_fit(np.asarray(block, np.float64))
     return scaler
 
@@ -35,5 +24,5 @@ def scaled(scaler: StandardScaler | None, values: np.ndarray) -> np.ndarray:
 def scaled_on_disk(scaler: StandardScaler | None, X: FileRows) -> FileRows:
     if scaler is None:
         return X
-    blocks = (Block(scaled(scaler, values), np.ones(len(values), bool)) for values in _blocks(X))
+    blocks = (Block(scaled(scaler, values), np.ones(len(values), bool)) for values in X.blocks())
     return FileRows(blocks, X.reports)

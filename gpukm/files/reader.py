@@ -13,6 +13,9 @@ from gpukm.files.options import Options
 from gpukm.files.paths import find_files
 from gpukm.files.scan import scan
 from gpukm.files.scratch import on_disk
+from gpukm.utils.spans import spans
+
+BLOCK_VALUES = 1 << 18
 
 PathLike = str | os.PathLike[str]
 
@@ -59,6 +62,19 @@ class FileRows:
             raise ValueError(f"Expected one value for each of the {len(self):,} rows, got {len(labels):,}.")
         skipped = np.concatenate(self._skipped)
         return np.insert(labels, skipped, fill, axis=0) if len(skipped) else labels
+
+    def empty_table(self) -> Any:
+        """Something with these columns and no rows, from which scikit-learn can take the feature names."""
+        if self.reports[0].path.suffix.lower() in ARRAY_SUFFIXES:
+            return np.empty((0, self.shape[1]))
+        import pyarrow as pa
+
+        return pa.table(dict.fromkeys(self.columns, pa.nulls(0)))
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the rows in runs of a few megabytes."""
+        for part in self.parts:
+            yield from (part[span] for span in spans(len(part), max(BLOCK_VALUES // part.shape[1], 1)))
 
     def __len__(self) -> int:
         return self.shape[0]

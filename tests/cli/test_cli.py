@@ -206,15 +206,15 @@ def test_a_table_of_centres_is_in_the_files_units_and_matched_by_name(run):
 
 def test_predict_holds_neither_the_rows_nor_the_labels(run, monkeypatch):
     monkeypatch.setattr(arrays, "BLOCK_VALUES", 4000)
-    X = np.random.default_rng(0).normal(size=(500_000, 2))
+    X = np.random.default_rng(0).normal(size=(800_000, 2))
     np.save("x.npy", X)
-    run("fit points.npy -k 2 --standardize --model m.npz")
+    run("fit x.npy -k 2 --max-iter 1 --standardize --model m.npz")
     tracemalloc.start()
     run("predict m.npz x.npy --labels out.npy")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_array_equal(np.load("out.npy"), gpukm.load("m.npz").predict(X))
-    assert peak < 2 * len(X)
+    assert peak < 3.5 * len(X)  # A label takes four bytes.
 
 
 def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):

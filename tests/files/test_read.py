@@ -154,6 +154,43 @@ def test_several_files_are_indexed_like_one_array():
         X[40]
 
 
+@pytest.mark.parametrize("kind", [gpukm.KMeans, gpukm.MiniBatchKMeans])
+def test_estimators_take_the_rows_and_their_names(kind):
+    frame = pd.DataFrame(VALUES, columns=list("abc"), dtype=float)
+    frame[:20].to_csv("0.csv")
+    frame[20:].astype("f4").to_parquet("1.parquet")
+    X = gpukm.read(["0.csv", "1.parquet"])
+    model, expected = (kind(3, random_state=0).fit(rows) for rows in (X, frame))
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    assert_array_equal(expected.predict(X), expected.labels_)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(gpukm.read("0.csv", ["c", "b", "a"]))
+    assert repr(gpukm.summary(X, model)) == repr(gpukm.summary(frame, model))
+
+
+@pytest.mark.parametrize("path", ["t.csv", Path("t.csv"), [Path("a.npy"), Path("b.npy")]])
+def test_a_path_in_place_of_rows_points_to_the_reader(path):
+    with pytest.raises(ValueError, match=r"not a path.*gpukm\.read\("):
+        gpukm.KMeans(2).fit(path)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype_backend": "pyarrow"}])
+def test_dask_spreads_a_column_of_embeddings_as_the_reader_does(options):
+    dd = pytest.importorskip("dask.dataframe")
+    for number, rows in enumerate(np.split(VALUES.astype("f4"), [0, 25])):
+        save_vectors(f"{number}.parquet", rows)
+    frame = dd.read_parquet("*.parquet", **options)
+    expected = gpukm.KMeans(3, random_state=0).fit(gpukm.read("*.parquet"))
+    for X in frame, frame["v"]:
+        model = gpukm.KMeans(3, random_state=0).fit(X)
+        assert_array_equal(model.cluster_centers_, expected.cluster_centers_, strict=True)
+        assert_array_equal(expected.predict(X).compute(), expected.labels_)
+    pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0]]}), "ragged.parquet")
+    with pytest.raises(ValueError, match="'v' of X must hold 2 numbers"):
+        gpukm.KMeans(1).fit(dd.read_parquet("ragged.parquet", **options))
+
+
 def test_memory_does_not_grow_with_the_file(monkeypatch):
     monkeypatch.setattr(tables, "BATCH_BYTES", 1 << 16)
     values = np.random.default_rng(0).random((50_000, 64), np.float32)
