@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, overload
 from weakref import WeakKeyDictionary
@@ -229,10 +229,10 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             self._check_columns(X, 0)
             return answer_lazily(X, fitted.centers, request, query, kinds, width)
         rows = self._read_like_fit(X)
-        data = rows.open(None, request)
-        if width and not is_on_device(rows.sources[0].array):
-            np.empty((data.n_rows, width), data.dtype)  # a result that cannot fit fails before any work
-        return list(map(rows.give_back, query(data, fitted.centers)))
+        with closing(rows.open(None, request)) as data:
+            if width and not is_on_device(rows.sources[0].array):
+                np.empty((data.n_rows, width), data.dtype)  # a result that cannot fit fails before any work
+            return list(map(rows.give_back, query(data, fitted.centers)))
 
     @overload
     def predict(self, X: ForeignRows) -> Any: ...

@@ -19,6 +19,7 @@ KERNEL_LOAD_SECONDS = 0.02
 KERNEL_COMPILE_SECONDS = 4.0
 CUDA_START_SECONDS = 1.5  # a guess, as is the next: neither has been measured on a card
 CUDA_PASS_SECONDS = 2e-4
+CUDA_COMPILE_SECONDS = 8.0  # for a first fit on a machine
 USEFUL_CORES = min(os.cpu_count() or 1, 8)
 # A fit's passes over all rows, before it is known how soon it converges.
 TYPICAL_PASSES = 30

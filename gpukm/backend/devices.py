@@ -49,11 +49,14 @@ def _compiled_sparse() -> Backend:
 
 
 def _open_best(job: Job) -> Backend:
+    """A GPU with room, once the time that it would have saved pays for starting it and for compiling."""
     global _seconds_without_cuda
     saving = job.kernel_seconds - job.n_passes * costs.CUDA_PASS_SECONDS
     if saving > 0:
         _seconds_without_cuda += saving
-        if _seconds_without_cuda > costs.CUDA_START_SECONDS and cuda.device_count():
+        spare = _seconds_without_cuda - costs.CUDA_START_SECONDS
+        pays = spare > costs.CUDA_COMPILE_SECONDS or (spare > 0 and cuda.has_compiled(job.n_features))
+        if pays and cuda.device_count() and cuda.has_room():
             return cuda.open_cuda(None)
     return open_cpu(job)
 

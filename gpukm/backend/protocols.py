@@ -40,6 +40,12 @@ class Device(Protocol):
     def free_bytes(self) -> int | None:
         """Memory that a job may fill, or None where the operating system decides."""
 
+    def begin_job(self, limit: int) -> None:
+        """Size batches and transfers for a job that may fill this many bytes."""
+
+    def end_job(self) -> None:
+        """Give back the memory that the job has finished with, unless it is too little to matter."""
+
     def transfer_bytes(self) -> int:
         """Memory that uploads pass through."""
 

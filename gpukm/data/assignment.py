@@ -68,7 +68,7 @@ class Assignment:
     def sums(self) -> ExactSums:
         data, grid = self.data, self.data.stats.grid
         parts = self._ask(lambda part, rule: part.sums(rule, grid))
-        return ExactSums(parts, grid, data.layout.home, Rounding(data.dtype, data.metric.normalizes))
+        return ExactSums(parts, grid, data.layout, Rounding(data.dtype, data.metric.normalizes))
 
     def labels(self) -> Array:
         return self._per_row(ShardAssignment.labels)

@@ -71,6 +71,14 @@ class BlockReader:
                 self._blocks.append(LocatedBlock(Block(None), place, first_row + span.start, part))
             done += source.n_rows
 
+    def close(self) -> None:
+        """Give a GPU its memory back. The rows can still be read."""
+        device = self.backend.device
+        if not device.is_host:
+            self._cut_into_blocks(self.budget)
+            with device.activate():
+                device.end_job()
+
     def shrink(self) -> bool:
         """Halve the blocks and the kept copies. False if they cannot get smaller."""
         kept = sum(self._copy_bytes(held.source) for held in self._blocks if held.block.values is not None)

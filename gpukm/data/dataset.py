@@ -116,7 +116,7 @@ class Dataset:
     ) -> Dataset:
         home = self.layout.home
         reader = BlockReader(home, [Source.whole(values)], weights, self.metric, Budget())
-        layout = Layout(home, [reader.row_ranges], lambda: home.device.name, read_ahead_rows=0)
+        layout = Layout(home, [reader.row_ranges], lambda: home.device.name, 0, self.layout.make_room)
         shards = LocalParts([Shard(reader, is_home=True)])
         return Dataset(shards, layout, values.shape, self.dtype, self.metric, significand_bits, stats)
 

@@ -17,7 +17,7 @@ from gpukm.data.block_reader import MIN_BLOCK_ROWS, BlockReader, Budget
 from gpukm.data.dataset import Dataset
 from gpukm.data.parts import Layout, LocalParts, Parts
 from gpukm.data.shard import Shard
-from gpukm.data.source import Source, center_dtype, is_on_device, significand_bits
+from gpukm.data.source import Source, center_dtype, is_on_device, readable_dtype, significand_bits
 
 # Blocks this long keep launches cheap, and the temporaries of a pass small.
 HOST_BLOCK_ROWS = 1 << 21
@@ -56,6 +56,19 @@ def place(sources: Sequence[Source], weights: np.ndarray | None, request: Reques
     n_rows = sum(source.n_rows for source in sources)
     check_row_count(n_rows)
     backends = backends_for(sources, request)[:n_rows]
+    try:
+        return _place_on(backends, sources, weights, request)
+    except MemoryError:
+        is_free_choice = devices.device_names(request.device) == ["auto"]
+        if backends[0].device.is_host or not is_free_choice:
+            raise
+    return place(sources, weights, request._replace(device="cpu"))
+
+
+def _place_on(
+    backends: Sequence[Backend], sources: Sequence[Source], weights: np.ndarray | None, request: Request
+) -> Dataset:
+    n_rows = sum(source.n_rows for source in sources)
     readers = []
     for index, backend in enumerate(backends):
         start = n_rows * index // len(backends)
@@ -64,20 +77,27 @@ def place(sources: Sequence[Source], weights: np.ndarray | None, request: Reques
         own_weights = None if weights is None else weights[start:stop]
         first_rows = list(accumulate((source.n_rows for source in own[:-1]), initial=start))
         readers.append(open_reader(backend, own, own_weights, first_rows, request))
-    shards = LocalParts([Shard(reader, is_home=reader is readers[0]) for reader in readers])
+
+    def close_readers() -> None:
+        for reader in readers:
+            reader.close()
+
+    shards = LocalParts([Shard(reader, is_home=reader is readers[0]) for reader in readers], close_readers)
     is_at_hand = all(reader.keeps_all_rows() for reader in readers)
     layout = Layout(
         home=backends[0],
         row_ranges=[reader.row_ranges for reader in readers],
         device_name=lambda: ",".join(backend.device.name for backend in backends),
         read_ahead_rows=0 if is_at_hand else read_ahead_rows(sources, request),
+        make_room=readers[0].shrink,
     )
     data = dataset_of(shards, layout, sources, request)
     # Values of very different sizes need longer sums, which only a look at them can tell.
     if request.memory_limit and request.n_passes > 1 and not request.extra_limbs:
         extra_limbs = data.stats.grid.n_limbs - TYPICAL_LIMBS * (1 + (weights is not None))
         if extra_limbs > 0:
-            return place(sources, weights, request._replace(extra_limbs=extra_limbs))
+            data.close()
+            return _place_on(backends, sources, weights, request._replace(extra_limbs=extra_limbs))
     return data
 
 
@@ -137,6 +157,11 @@ def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
     return parts
 
 
+def _uploads_in_place(source: Source) -> bool:
+    """Whether any number of its rows can go to a GPU with no copy of them all on the host."""
+    return type(source.array) is np.ndarray and source.array.dtype == readable_dtype(source.array.dtype)
+
+
 def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request: Request) -> Budget:
     device, kernels = backend
     n_rows = sum(source.n_rows for source in sources)
@@ -151,8 +176,10 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
     is_one_pass = request.n_passes == 1
     with device.activate():
         limits = [limit for limit in (request.memory_limit, device.free_bytes()) if limit is not None]
-    if not limits:
-        return Budget(block_rows, copy_rows, 0 if is_one_pass else float("inf"))
+        if not limits:
+            return Budget(block_rows, copy_rows, 0 if is_one_pass else float("inf"))
+        limit = min(limits)
+        device.begin_job(limit)
 
     fixed = kernels.workspace_bytes(request.n_clusters, n_features) + device.transfer_bytes()
     fixed += min(request.n_sampled, n_rows) * (2 * row_bytes + SAMPLE_BYTES_PER_ROW)
@@ -167,13 +194,16 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
         TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
     )
     needed = fixed + min(n_rows, 16 * MIN_BLOCK_ROWS) * bytes_per_row
-    limit = min(limits)
     if needed > limit:
         cause = "memory_limit allows" if limit == request.memory_limit else "it has free only"
         raise MemoryError(
             f"This job needs {-(-needed // 10**6):,}MB of workspace on {device.name}, "
             f"but {cause} {limit / 1e6:,.1f}MB."
         )
+    whole_bytes = n_rows * (row_bytes + TEMPORARY_BYTES_PER_ROW)
+    may_stay_whole = not (device.is_host or is_one_pass) and all(map(_uploads_in_place, sources))
+    if may_stay_whole and fixed + whole_bytes <= limit:  # as one block, a pass is the fewest launches
+        return Budget(block_rows, block_rows, n_rows * row_bytes)
     # Blocks get at most half of what is left over, and kept copies get the rest.
     block_rows = min(block_rows, (needed - fixed + (limit - needed) // 2) // bytes_per_row)
     copy_rows = min(copy_rows, block_rows)

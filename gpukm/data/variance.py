@@ -41,9 +41,7 @@ def _measure(data: Dataset) -> float:
             kernels.accumulate(block, RowState.new(block.n_rows, device.xp), sums)
         return shard.export(sums.counts)
 
-    sums = ExactSums(
-        data.map(add_rows), grid, data.layout.home, Rounding(np.dtype(np.float64), normalizes=False)
-    )
+    sums = ExactSums(data.map(add_rows), grid, data.layout, Rounding(np.dtype(np.float64), normalizes=False))
     mean = sums.means(Centers(data.xp.zeros((1, n_features)))).centers.on_host()
 
     def add_squares(shard: Shard) -> int:

@@ -24,6 +24,12 @@ class Host:
     def free_bytes(self) -> None:
         return None
 
+    def begin_job(self, limit: int) -> None:
+        """Batches are small already."""
+
+    def end_job(self) -> None:
+        """NumPy caches no memory."""
+
     def transfer_bytes(self) -> int:
         return 0
 

@@ -11,10 +11,14 @@ from gpukm.backend.array.kernels import ArrayKernels
 from gpukm.backend.cuda.device import Gpu
 from gpukm.backend.cuda.discovery import import_cupy, probe, triton_fault
 from gpukm.backend.cuda.interop import borrow
+from gpukm.backend.cuda.notes import has_compiled
 from gpukm.backend.policy import kernel_policy
 from gpukm.backend.protocols import Backend
 
-__all__ = ["borrow", "device_count", "kernel_fault", "open_cuda"]
+__all__ = ["borrow", "device_count", "has_compiled", "has_room", "kernel_fault", "open_cuda"]
+
+# With less free memory than this, kernels and cuBLAS may fail to load.
+MIN_FREE_BYTES = 1 << 26
 
 _opening = threading.Lock()
 
@@ -35,6 +39,16 @@ def _forget_devices() -> None:
 
 if hasattr(os, "register_at_fork"):  # a child cannot use the GPUs that its parent found
     os.register_at_fork(after_in_child=_forget_devices)
+
+
+def has_room() -> bool:
+    """Whether other programs have left the current GPU enough memory for any job."""
+    cupy = import_cupy()
+    try:
+        free = cupy.cuda.Device().mem_info[0]
+    except cupy.cuda.runtime.CUDARuntimeError:  # too full for a context, or held by one process alone
+        return False
+    return free + cupy.get_default_memory_pool().free_bytes() >= MIN_FREE_BYTES
 
 
 def open_cuda(index: int | None) -> Backend:

@@ -12,7 +12,13 @@ import numpy as np
 from gpukm.backend.cuda.upload import SLOTS, Uploader
 from gpukm.backend.types import Array
 
+# Batches this large hide the cost of a launch.
 MAX_BATCH_ELEMENTS = 1 << 23
+# One element for this many bytes of a job's limit leaves nine tenths of it for the rows and their state.
+BYTES_PER_BATCH_ELEMENT = 1024
+MIN_BATCH_ELEMENTS = 256
+# A job may leave this much in CuPy's pool, so that a stream of small calls never waits for the driver.
+KEPT_BYTES = 1 << 21
 # Leaves room for fragmentation, cuBLAS and compiled kernels.
 USABLE_SHARE = 0.9
 
@@ -31,9 +37,8 @@ class Gpu:
             os.environ.get(name, "0") == "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
         )
         with self.activate():
-            # Batches this large hide the cost of a launch, and take at most 4% of the card.
-            self.batch_elements = min(cupy.cuda.Device().mem_info[1] >> 11, MAX_BATCH_ELEMENTS)
-            self._uploader = Uploader(cupy, 4 * self.batch_elements)
+            self._uploader = Uploader(cupy)
+            self.begin_job(self.free_bytes())
 
     def activate(self) -> AbstractContextManager[object]:
         return self.xp.cuda.Device(self.index)
@@ -45,10 +50,25 @@ class Gpu:
             free = min(free, pool.get_limit() - pool.used_bytes())
         return int(USABLE_SHARE * free)
 
+    def begin_job(self, limit: int) -> None:
+        affordable = max(limit // BYTES_PER_BATCH_ELEMENT, MIN_BATCH_ELEMENTS)
+        self.batch_elements = min(affordable, MAX_BATCH_ELEMENTS)
+        self._cached_before = self.xp.get_default_memory_pool().free_bytes()
+
+    def end_job(self) -> None:
+        self._uploader.drop_slots()
+        if self.xp.get_default_memory_pool().free_bytes() > self._cached_before + KEPT_BYTES:
+            self.release_memory()
+
+    @property
+    def _slot_bytes(self) -> int:
+        return 4 * self.batch_elements
+
     def transfer_bytes(self) -> int:
-        return SLOTS * self._uploader.slot_bytes
+        return SLOTS * self._slot_bytes
 
     def release_memory(self) -> None:
+        self._uploader.drop_slots()
         self.xp.get_default_memory_pool().free_all_blocks()
 
     def holds(self, array: object) -> bool:
@@ -57,10 +77,10 @@ class Gpu:
     def to_device(self, array: Array) -> Array:
         if self.holds(array):
             return self.xp.ascontiguousarray(array)
-        slot_bytes = self._uploader.slot_bytes
+        slot_bytes = self._slot_bytes
         # CuPy stages an array in pinned memory of its whole size, and keeps that memory.
         if array.nbytes > slot_bytes // 8 and array.nbytes // len(array) <= slot_bytes:
-            return self._uploader.upload(array)
+            return self._uploader.upload(array, slot_bytes)
         return self.xp.asarray(array, order="C")
 
     def to_host(self, array: Any) -> Array:

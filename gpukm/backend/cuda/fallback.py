@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.backend.arithmetic.limbs import LimbSums
+from gpukm.backend.cuda import notes
 from gpukm.backend.cuda.check import (
     Trial,
     check,
@@ -58,6 +59,8 @@ class KernelsWithFallback:
                 if kind not in self._passed:
                     check(Backend(self._device, self.tuned), trial, block)
                     self._passed.add(kind)
+                    if trial is try_assign:
+                        notes.record_compiled(block.values.shape[1])
 
     def _give_up(self, fault: str) -> None:
         with self._lock:

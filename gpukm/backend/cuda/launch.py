@@ -7,7 +7,8 @@ with CuPy needs neither, and puts kernels on the same stream as the array code.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ from gpukm.utils.interrupts import shielded
 Value: TypeAlias = Any
 
 WARP_SIZE = 32
+OUT_OF_MEMORY = 2  # a status of the CUDA driver
 # Triton appends two scratch pointers to every kernel's parameters. These kernels use neither.
 SCRATCH_POINTERS = (None, None)
 
@@ -52,7 +54,20 @@ def jit(function: Callable[..., Any]) -> Any:
 
 
 class KernelFault(RuntimeError):
-    """A kernel did not compile, did not load, or gave a wrong result on a sample."""
+    """A kernel did not compile, did not load or launch, or gave a wrong result on a sample."""
+
+
+@contextmanager
+def _as_fault(what: str) -> Iterator[None]:
+    """Lack of memory may pass, so it is no fault of the kernels'."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # from the compiler, the assembler, the cache folder or the driver
+        if getattr(error, "status", None) == OUT_OF_MEMORY:
+            raise MemoryError(f"{what}, as the GPU is out of memory.") from error
+        raise KernelFault(f"{what} ({error!r})") from error
 
 
 class Variant(NamedTuple):
@@ -126,14 +141,11 @@ class Launcher:
         variant = Variant(kernel, tuple(kinds), tuple(constants.items()), warps, stages)
         key = kernel.fn, *variant[1:]  # hashing the kernel itself would hash its source
         if key not in self._loaded:
-            try:
+            with _as_fault(f"{kernel.__name__} did not build"):
                 self._loaded[key] = self.load(variant)
-            except MemoryError:
-                raise
-            except Exception as error:  # from the compiler, the assembler, the cache folder or the driver
-                raise KernelFault(f"{kernel.__name__} did not build ({error!r})") from error
         if programs:
-            self._loaded[key](programs, passed)
+            with _as_fault(f"{kernel.__name__} did not launch"):
+                self._loaded[key](programs, passed)
 
     def load(self, variant: Variant) -> Callable[[int, list[Any]], None]:
         _suit_assembler(self.xp.cuda.runtime.driverGetVersion())

@@ -43,6 +43,11 @@ PRODUCT_TILES = (
 )
 
 
+def width_class(n_features: int) -> int:
+    """Widths with the same class get the same tiles."""
+    return n_features if n_features <= NARROW else min(1 << (n_features - 1).bit_length(), 256)
+
+
 @lru_cache(maxsize=64)
 def cascade(n_features: int, capability: int, is_scaled: bool = False) -> list[Tile]:
     """The screens that a row goes through until one is sure of its label.

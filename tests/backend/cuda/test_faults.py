@@ -21,6 +21,7 @@ from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
 def driver(monkeypatch, array_code):
     """Sets the status with which the driver starts, and makes every job worth a GPU."""
     monkeypatch.setattr(costs, "CUDA_START_SECONDS", 0)
+    monkeypatch.setattr(costs, "CUDA_COMPILE_SECONDS", 0)
     monkeypatch.setattr(costs, "CUDA_PASS_SECONDS", 0)
     forget_devices()
     yield lambda status: monkeypatch.setattr(discovery, "_start_driver", lambda: status)
@@ -107,6 +108,39 @@ def test_a_kernel_that_does_not_build_warns_once(kernel):
         (warning,) = fit_twice(blobs(50, 3))
     assert f"{kernel} did not build" in warning
     assert "ZeroDivisionError" in warning
+
+
+class DriverError(RuntimeError):
+    def __init__(self, status):
+        self.status = status
+
+
+def test_a_refused_launch_warns_once():
+    def refuse(*_):
+        raise DriverError(701)
+
+    with simulated():
+        launcher = cuda.open_cuda(None).kernels.tuned.launch
+        load = launcher.load
+        launcher.load = lambda variant: refuse if variant.kernel.__name__ == "screen" else load(variant)
+        (warning,) = fit_twice(blobs(50, 3))
+    assert "screen did not launch" in warning
+
+
+def test_lack_of_memory_for_a_module_leaves_the_kernels_on():
+    errors = [DriverError(2)]
+
+    def short_of_memory(variant):
+        if errors:
+            raise errors.pop()
+        return load(variant)
+
+    with simulated() as cupy:
+        launcher = cuda.open_cuda(None).kernels.tuned.launch
+        load, launcher.load = launcher.load, short_of_memory
+        assert fit_twice(blobs(100, 3)) == []
+    assert not errors
+    assert cupy.machine.counts["screen"]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_rows_larger_than_the_gpu_stream_through_it():
 def test_kernels_take_streamed_blocks_at_any_alignment():
     X = blobs(2500, 3)
     with simulated(memory=1 << 20) as cupy, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpukm.data.placement.DEVICE_COPY_BYTES", 12 * 999)
+        patch.setattr("gpukm.data.placement.DEVICE_BLOCK_ROWS", 999)
         assert_matches_cpu(fit(X, X[:5], "cuda", max_iter=2), X)
     assert cupy.machine.counts["magnitudes"] == 3
 
@@ -83,7 +83,9 @@ def test_several_gpus_share_the_rows(kernels):
     assert {index for index, peak in cupy.machine.peak.items() if peak} == {0, 2}
 
 
-def test_a_fit_leaves_nothing_on_the_gpu(cupy):
-    X = blobs(500, 4)
-    fit(X, X[:5], "cuda", init="k-means++", random_state=0)
-    assert cupy.machine.used[0] == 0
+def test_rows_that_fit_become_one_block(monkeypatch):
+    monkeypatch.setattr("gpukm.data.placement.DEVICE_COPY_BYTES", 1000)
+    X = blobs(500, 3)
+    with simulated() as cupy:
+        fit(X, X[:5], "cuda", max_iter=1)
+    assert cupy.machine.counts["magnitudes"] == 1

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from gpukm.backend import cuda
-from gpukm.backend.cuda import discovery
+from gpukm.backend.cuda import discovery, notes
 
 NEEDS_A_GPU = "needs a GPU"
 
@@ -48,6 +48,9 @@ def simulated(kernels=True, self_check=False, **machine):
             )
             if not self_check:
                 patch.setattr("gpukm.backend.cuda.fallback.check", lambda *_: None)
+        written = {}  # the double's notes must not reach the disk
+        patch.setattr(notes, "read", lambda *subject: written.get(subject))
+        patch.setattr(notes, "write", lambda text, *subject: written.update({subject: text}))
         patch.setitem(sys.modules, "cupy", double)
         patch.setattr(discovery, "_start_driver", lambda: 0)
         stack.enter_context(_kernels("on" if kernels else "off"))

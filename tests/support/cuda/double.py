@@ -2,7 +2,8 @@
 
 It refuses what CuPy refuses or gets wrong: host arrays as operands, arrays on another device, arguments
 that the real package lacks. It flushes float32 subnormals as CuPy does, delays copies on side streams
-until they are waited for, fills new memory with rubbish, and counts transfers and synchronisations.
+until they are waited for, fills new memory with rubbish, keeps freed memory in a pool, and counts
+transfers and synchronisations.
 """
 
 import inspect
@@ -37,6 +38,7 @@ class Machine:
         self.n_devices, self.memory, self.capability = n_devices, memory, capability
         self.attributes = {"MultiProcessorCount": 2}
         self.counts, self.used, self.peak = Counter(), Counter(), Counter()
+        self.cached = Counter()  # freed, but kept from other programs by the pool
         self.hidden_bytes = 0  # taken by another process after gpukm asked what is free
         self.local, self.lock = threading.local(), threading.RLock()
 
@@ -50,6 +52,7 @@ class Machine:
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
         with self.lock:
+            self.cached[device] = max(self.cached[device] - owner.nbytes, 0)
             if self.used[device] + owner.nbytes > self.memory - self.hidden_bytes:
                 self.counts["out of memory"] += 1
                 raise real.cuda.memory.OutOfMemoryError(owner.nbytes, self.used[device])
@@ -61,6 +64,16 @@ class Machine:
     def free(self, device, size):
         with self.lock:
             self.used[device] -= size
+            self.cached[device] += size
+
+    def free_all_blocks(self):
+        with self.lock:
+            self.cached[self.current] = 0
+            self.counts["releases"] += 1
+
+    def held(self, device):
+        """What the process has from the driver."""
+        return self.used[device] + self.cached[device]
 
     def unwrap(self, value, flush=False):
         if isinstance(value, ndarray):
@@ -130,7 +143,7 @@ class Device:
 
     @property
     def mem_info(self):
-        return self.machine.memory - self.machine.used[self.id], self.machine.memory
+        return self.machine.memory - self.machine.held(self.id), self.machine.memory
 
 
 class Event:
@@ -350,10 +363,10 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90):
     streams = type("Stream", (Stream,), {"null": Stream()})
     pool = _like(
         real.cuda.MemoryPool,
-        free_bytes=lambda: 0,
+        free_bytes=lambda: machine.cached[machine.current],
         used_bytes=lambda: machine.used[machine.current],
         get_limit=lambda: 0,
-        free_all_blocks=lambda: machine.counts.update(["releases"]),
+        free_all_blocks=machine.free_all_blocks,
     )
     cuda = _like(
         real.cuda,
@@ -365,6 +378,7 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90):
         nvrtc=_like(real.cuda.nvrtc, getVersion=lambda: (12, 9)),
         runtime=_like(
             real.cuda.runtime,
+            CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
             getDeviceCount=lambda: n_devices,
             getDeviceProperties=lambda index: {"name": b"Test double", "totalGlobalMem": memory},
             driverGetVersion=lambda: 12090,
