@@ -23,22 +23,24 @@ from benchmarks.options import positive_int
 from benchmarks.report import figure, mebibytes, print_header, print_row
 from gpukm.cli import main
 
-N_CLUSTERS = 64
+N_BLOBS = 64
 EMBEDDING_WIDTH, SHARD_ROWS, FILES_TO_CAP = 256, 1 << 17, 4
 CSV_WIDTH, CSV_BLOCK_ROWS = 16, 1 << 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("-k", type=positive_int, default=N_BLOBS)
+    parser.add_argument("--max-iter", type=positive_int, default=300)
     parser.add_argument("--cap", type=positive_int, default=768, help="in MiB")
     parser.add_argument("--csv", type=positive_int, default=1024, help="the CSV file's size in MiB")
     parser.add_argument("--folder", help="where to write the files; the default is the temporary folder")
 
 
 def _blobs(n_rows: int, width: int, seed: int) -> np.ndarray:
-    centers = np.random.default_rng(0).random((N_CLUSTERS, width), np.float32)
+    centers = np.random.default_rng(0).random((N_BLOBS, width), np.float32)
     rng = np.random.default_rng(seed + 1)
-    return rng.random((n_rows, width), np.float32) + centers[rng.integers(N_CLUSTERS, size=n_rows)]
+    return rng.random((n_rows, width), np.float32) + centers[rng.integers(N_BLOBS, size=n_rows)]
 
 
 def _write_shards(folder: Path, n_shards: int) -> None:
@@ -74,9 +76,9 @@ def _decode(folder: Path) -> None:
             batch["embedding"].flatten().to_numpy()
 
 
-def _fit_map(folder: Path) -> np.ndarray:
+def _fit_map(folder: Path, k: int, max_iter: int) -> np.ndarray:
     X = np.memmap(folder / "rows.float32", np.float32, "r").reshape(-1, EMBEDDING_WIDTH)
-    return gpukm.KMeans(N_CLUSTERS, n_init=1, random_state=0).fit(X).labels_
+    return gpukm.KMeans(k, max_iter=max_iter, n_init=1, random_state=0).fit(X).labels_
 
 
 def _write_temporary(size: int) -> None:
@@ -84,6 +86,10 @@ def _write_temporary(size: int) -> None:
     with TemporaryFile() as file:
         for _ in range(size // len(block)):
             file.write(block)
+
+
+def _effort(args: argparse.Namespace) -> str:
+    return f"-k {args.k} --max-iter {args.max_iter}"
 
 
 def _command(folder: Path, command: str) -> None:
@@ -121,11 +127,11 @@ def _parquet(args: argparse.Namespace, folder: Path) -> None:
     print(
         f"{n_shards * SHARD_ROWS:,} x {EMBEDDING_WIDTH} float32 in {n_shards} files, {mebibytes(size)} MiB:\n"
     )
-    fit = f"fit {{0}}/shards -k {N_CLUSTERS} --model {{0}}/m.npz --labels {{0}}/fitted.npy"
+    fit = f"fit {{0}}/shards {_effort(args)} --model {{0}}/m.npz --labels {{0}}/fitted.npy"
     predict = "predict {0}/m.npz {0}/shards --keep id --labels {0}/predicted.parquet"
     jobs = {
         "One decoding by PyArrow": (_decode, folder),
-        "The fit on a memory map": (_fit_map, folder),
+        "The fit on a memory map": (_fit_map, folder, args.k, args.max_iter),
         "`gpukm fit`": (_command, folder, fit),
         "`gpukm predict --keep id`": (_command, folder, predict),
         "Writing as many bytes to a temporary file": (_write_temporary, size),
@@ -145,7 +151,7 @@ def _csv(args: argparse.Namespace, folder: Path) -> None:
     n_rows = _write_csv(folder / "t.csv", args.csv << 20)
     size = (folder / "t.csv").stat().st_size
     print(f"{n_rows:,} rows with an id and {CSV_WIDTH} numbers, {mebibytes(size)} MiB of CSV:\n")
-    fit = f"fit {{0}}/t.csv -k {N_CLUSTERS} --standardize --model {{0}}/m.npz --labels {{0}}/fitted.npy"
+    fit = f"fit {{0}}/t.csv {_effort(args)} --standardize --model {{0}}/m.npz --labels {{0}}/fitted.npy"
     predict = "predict {0}/m.npz {0}/t.csv --keep id --labels {0}/predicted.csv"
     jobs = {"`gpukm fit --standardize`": fit, "`gpukm predict --keep id`": predict}
     _measure(args, {name: (_command, folder, command) for name, command in jobs.items()})
@@ -157,9 +163,9 @@ PARTS = {"parquet": _parquet, "csv": _csv}
 
 
 def run(args: argparse.Namespace) -> None:
-    print(f"k={N_CLUSTERS} on blobs, under a cap of {args.cap} MiB.")
+    print(f"`{_effort(args)}` on {N_BLOBS} blobs, under a cap of {args.cap} MiB.")
     print(f"A first run loads the kernels; imports are not timed. Later runs are a median of {args.repeats}.")
-    gpukm.KMeans(N_CLUSTERS).fit(_blobs(SHARD_ROWS, EMBEDDING_WIDTH, 0))  # Fills the kernel cache.
+    gpukm.KMeans(N_BLOBS).fit(_blobs(SHARD_ROWS, EMBEDDING_WIDTH, 0))  # Fills the kernel cache.
     for part in args.parts:
         print()
         with TemporaryDirectory(dir=args.folder) as folder:
