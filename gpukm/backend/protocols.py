@@ -37,6 +37,9 @@ class Device(Protocol):
     def activate(self) -> AbstractContextManager[object]:
         """Make this device current. Callers hold it around every other method, and around kernels."""
 
+    def stream(self) -> object:
+        """What orders this thread's work. An array that is kept may be used only under an equal one."""
+
     def free_bytes(self) -> int | None:
         """Memory that a job may fill, or None where the operating system decides."""
 

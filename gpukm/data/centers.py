@@ -24,7 +24,7 @@ class Centers:
             values.flags.writeable = False
         self.values = values
         self.version = next(_versions) if version is None else version
-        self._prepared: dict[Kernels, PreparedCenters] = {}
+        self._prepared: dict[Kernels, tuple[object, PreparedCenters]] = {}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -39,7 +39,8 @@ class Centers:
     def prepared(self, backend: Backend) -> PreparedCenters:
         """These centres, ready for questions that keep no state about the rows."""
         device, kernels = backend
-        prepared = self._prepared.get(kernels) or kernels.prepare_centers(device.to_device(self.values))
-        if device.is_host:  # a GPU's tables would be tied to a stream, and would hold its memory
-            self._prepared[kernels] = prepared
+        stream, prepared = self._prepared.get(kernels, (None, None))
+        if prepared is None or stream != device.stream():
+            prepared = kernels.prepare_centers(device.to_device(self.values))
+            self._prepared[kernels] = device.stream(), prepared
         return prepared

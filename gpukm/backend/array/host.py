@@ -21,6 +21,9 @@ class Host:
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def stream(self) -> None:
+        return None
+
     def free_bytes(self) -> None:
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,8 @@ MIN_BATCH_ELEMENTS = 256
 KEPT_BYTES = 1 << 21
 # Leaves room for fragmentation, cuBLAS and compiled kernels.
 USABLE_SHARE = 0.9
+
+PER_THREAD_STREAM = 2  # the handle that stands for another stream in each thread
 
 SMALLEST_NORMAL = 2.0**-126
 SUBNORMAL_STEP = 2.0**-149
@@ -42,6 +45,10 @@ class Gpu:
 
     def activate(self) -> AbstractContextManager[object]:
         return self.xp.cuda.Device(self.index)
+
+    def stream(self) -> object:
+        stream = self.xp.cuda.get_current_stream()
+        return stream, stream.ptr == PER_THREAD_STREAM and threading.get_ident()
 
     def free_bytes(self) -> int:
         pool = self.xp.get_default_memory_pool()

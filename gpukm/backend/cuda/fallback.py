@@ -10,29 +10,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.backend.arithmetic.limbs import LimbSums
+from gpukm.backend.cuda import check as trials
 from gpukm.backend.cuda import notes
-from gpukm.backend.cuda.check import (
-    Trial,
-    check,
-    try_assign,
-    try_distances,
-    try_magnitudes,
-    try_sums,
-    try_total,
-)
+from gpukm.backend.cuda.check import Kind, Trial, check
+from gpukm.backend.cuda.kernels import TritonKernels
 from gpukm.backend.cuda.launch import KernelFault
-from gpukm.backend.protocols import Backend, Device, Kernels
+from gpukm.backend.cuda.tables import GpuCenters
+from gpukm.backend.cuda.tiles import MAX_COUNT, RANKS_BY_COUNT, is_sifted
+from gpukm.backend.protocols import Device, Kernels
 from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState
 
 Result = TypeVar("Result")
 
-ONE_COLUMN = Block(np.empty((0, 1)))
+ONE_COLUMN = Kind(np.dtype(np.float64), 1)
 
 
 class KernelsWithFallback:
     """A call that meets a fault is made again on the array code, which overwrites whatever it had written."""
 
-    def __init__(self, device: Device, tuned: Kernels, arrays: Kernels) -> None:
+    def __init__(self, device: Device, tuned: TritonKernels, arrays: Kernels) -> None:
         self._device = device
         self.tuned = tuned
         self._arrays = arrays
@@ -40,27 +36,42 @@ class KernelsWithFallback:
         self._lock = threading.RLock()
         self._passed: set[tuple[Any, ...]] = set()
 
-    def _run(
-        self, call: Callable[[Kernels], Result], trial: Trial | None = None, block: Block | None = None
-    ) -> Result:
+    def _run(self, call: Callable[[Kernels], Result], vet: Callable[[], object] = lambda: None) -> Result:
+        """`vet` checks the kernels that the call will launch."""
         try:
-            if trial and block and not self.fault:
-                self._check_once(trial, block)
             if not self.fault:
+                vet()
                 return call(self.tuned)
         except KernelFault as fault:
             self._give_up(str(fault))
         return call(self._arrays)
 
-    def _check_once(self, trial: Trial, block: Block) -> None:
-        kind = trial, block.values.dtype, block.values.shape[1], block.weights is None, block.scales is None
-        if kind not in self._passed:
+    def _check_once(self, trial: Trial, kind: Kind) -> None:
+        if (trial, kind) not in self._passed:
             with self._lock:
-                if kind not in self._passed:
-                    check(Backend(self._device, self.tuned), trial, block)
-                    self._passed.add(kind)
-                    if trial is try_assign:
-                        notes.record_compiled(block.values.shape[1])
+                if (trial, kind) not in self._passed:
+                    check(self._device, self.tuned, trial, kind)
+                    self._passed.add((trial, kind))
+                    if trial is trials.try_assign:
+                        notes.record_compiled(kind.n_features)
+
+    def _check_screens(self, block: Block, prepared: PreparedCenters, count: int) -> None:
+        if count > MAX_COUNT:
+            return
+        assert isinstance(prepared, GpuCenters)
+        frame = prepared.tables.frame
+        kind = Kind.of(
+            block,
+            has_single_origin=frame.origin_for(block) is frame.single_origin,
+            is_sifted=is_sifted(*prepared.centers.shape),
+        )
+        if count > 1:
+            most = min(most for most in RANKS_BY_COUNT if most >= count)
+            self._check_once(trials.try_nearest, kind._replace(n_nearest=most))
+            return
+        if self.tuned.tuner.is_due(block, len(prepared.centers)):
+            self.tuned.tune(block, prepared)
+        self._check_once(trials.try_assign, kind._replace(tile=self.tuned.tuner.tile(block)))
 
     def _give_up(self, fault: str) -> None:
         with self._lock:
@@ -79,7 +90,10 @@ class KernelsWithFallback:
         return self._arrays.pick(block, rows)
 
     def magnitudes(self, block: Block) -> MagnitudeRange:
-        return self._run(lambda kernels: kernels.magnitudes(block), try_magnitudes, block)
+        return self._run(
+            lambda kernels: kernels.magnitudes(block),
+            lambda: self._check_once(trials.try_magnitudes, Kind.of(block)),
+        )
 
     def prepare_centers(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
         return self._run(lambda kernels: kernels.prepare_centers(centers, previous))
@@ -87,7 +101,10 @@ class KernelsWithFallback:
     def assign(
         self, block: Block, prepared: PreparedCenters, state: RowState, sums: LimbSums | None = None
     ) -> None:
-        self._run(lambda kernels: kernels.assign(block, prepared, state), try_assign, block)
+        self._run(
+            lambda kernels: kernels.assign(block, prepared, state),
+            lambda: self._check_screens(block, prepared, 1),
+        )
         if sums is not None:
             self.accumulate(block, state, sums)
 
@@ -98,10 +115,18 @@ class KernelsWithFallback:
         count: int,
         validate: Callable[[], object] | None = None,
     ) -> Array:
-        return self._run(lambda kernels: kernels.nearest(block, prepared, count, validate), try_assign, block)
+        if validate:
+            validate()
+        return self._run(
+            lambda kernels: kernels.nearest(block, prepared, count),
+            lambda: self._check_screens(block, prepared, count),
+        )
 
     def transform(self, block: Block, prepared: PreparedCenters, dtype: np.dtype[Any]) -> Array:
-        return self._run(lambda kernels: kernels.transform(block, prepared, dtype))
+        return self._run(
+            lambda kernels: kernels.transform(block, prepared, dtype),
+            lambda: self._check_once(trials.try_transform, Kind.of(block, result_dtype=dtype)),
+        )
 
     def distances(
         self,
@@ -112,14 +137,21 @@ class KernelsWithFallback:
         in_fixed_order: bool = False,
     ) -> Array:
         return self._run(
-            lambda kernels: kernels.distances(block, prepared, labels, rows), try_distances, block
+            lambda kernels: kernels.distances(block, prepared, labels, rows),
+            lambda: self._check_once(trials.try_distances, Kind.of(block)),
         )
 
     def total(self, values: Array) -> int:
-        return self._run(lambda kernels: kernels.total(values), try_total, ONE_COLUMN)
+        return self._run(
+            lambda kernels: kernels.total(values), lambda: self._check_once(trials.try_total, ONE_COLUMN)
+        )
 
     def accumulate(self, block: Block, state: RowState, sums: LimbSums) -> None:
-        self._run(lambda kernels: kernels.accumulate(block, state, sums), try_sums, block)
+        kind = Kind.of(block, is_weighted=block.weights is not None)
+        self._run(
+            lambda kernels: kernels.accumulate(block, state, sums),
+            lambda: self._check_once(trials.try_sums, kind),
+        )
 
     def move_centers(
         self, sums: LimbSums, centers: Array, prior_weights: Array | None, rounding: Rounding

@@ -3,80 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpukm.backend import costs
 from gpukm.backend.arithmetic import limbs
 from gpukm.backend.arithmetic.limbs import Grid, LimbSums
-from gpukm.backend.arithmetic.screen import FLOAT32_UNIT, frame_for, relative_error, sample_step
-from gpukm.backend.cuda import exact_kernels, screen_kernels, sum_kernels
+from gpukm.backend.cuda import exact_kernels, sum_kernels, tuning
+from gpukm.backend.cuda.card import Card
+from gpukm.backend.cuda.cascade import Cascade
 from gpukm.backend.cuda.device import Gpu
-from gpukm.backend.cuda.launch import Launcher
-from gpukm.backend.cuda.tiles import NARROW, PADDING, PANEL, Tile, cascade
+from gpukm.backend.cuda.grids import n_steps, power_of_two
+from gpukm.backend.cuda.launch import Launcher, Variant, width
+from gpukm.backend.cuda.tables import GpuCenters, make_tables
+from gpukm.backend.cuda.tiles import MAX_COUNT, Tile, width_class
 from gpukm.backend.protocols import Kernels
 from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState
-from gpukm.utils.lazy import lazy_property
-
-# What a tensor core's accumulator may lose with each product, as a share of the largest partial sum.
-TRUNCATION_PER_FEATURE = 2.0**-22
 
 # Few clusters would queue all rows at a few addresses, so their sums are spread over copies.
 SPREAD_COUNTERS = 1 << 18
-ROWS_PER_COPY = 1 << 16
-
-
-def _count(length: int, step: int) -> int:
-    return -(-length // step)
-
-
-def _padded(length: int, step: int) -> int:
-    return _count(length, step) * step
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-@dataclass
-class DeviceFrame:
-    """A frame on the device. Rows' bounds are in its units, so it lasts as long as they do."""
-
-    origin: Array  # float64
-    single_origin: Array | None  # the same numbers as float32, if rows can be framed in that
-    scale: float
-
-    def origin_for(self, block: Block) -> Array:
-        dtype = block.values.dtype
-        is_single = block.scales is None and (dtype.itemsize <= 2 or dtype == np.float32)
-        return self.single_origin if is_single and self.single_origin is not None else self.origin
-
-
-@dataclass
-class Tables:
-    """What `screen_kernels.prepare_centers` writes."""
-
-    frame: DeviceFrame
-    has_bounds: bool  # the rows' state is from a pass over the previous centres, in this frame
-    singles: Array
-    halves: Array | None
-    terms: Array
-
-
-class GpuCenters(PreparedCenters):
-    """The tables are made when a screen first needs them, as exact distances need none."""
-
-    def __init__(self, centers: Array, make_tables: Callable[[], Tables]) -> None:
-        super().__init__(centers)
-        self._make_tables = make_tables
-        self.frame: DeviceFrame | None = None  # once there are tables
-
-    @lazy_property
-    def tables(self) -> Tables:
-        tables = self._make_tables()
-        self.frame = tables.frame
-        return tables
+TIMED_ROWS = 1 << 22
 
 
 class TritonKernels:
@@ -86,15 +35,24 @@ class TritonKernels:
         self._gpu = gpu
         self._xp = gpu.xp
         self._arrays = arrays
-        card = gpu.xp.cuda.Device(gpu.index)
-        self._n_processors = card.attributes["MultiProcessorCount"]
-        self._capability = int(card.compute_capability)
         self._units: dict[Grid, Array] = {}
-        self.launch = Launcher(gpu.xp, self._capability)
+        self.card = Card.of(gpu)
+        self.tuner = tuning.Tuner(self.card)
+        self.launch = Launcher(gpu.xp, self.card.capability)
 
-    def _programs(self, n_rows: int, rows_each: int, per_processor: int) -> int:
-        """The grid of a kernel whose programs stride over the rows."""
-        return min(_count(n_rows, rows_each), per_processor * self._n_processors)
+    def cramped(self) -> TritonKernels:
+        """The same kernels, launched as for `Card.cramped`."""
+        twin = copy(self)
+        twin.card = self.card.cramped()
+        return twin
+
+    def compile_for(self, work: Callable[[TritonKernels], object]) -> None:
+        """Rehearse some work with no launches, and compile all that it asks for side by side."""
+        asked = []
+        twin: Any = copy(self)
+        twin.launch = lambda kernel, _, *args, **options: asked.append(Variant.of(kernel, *args, **options))
+        work(twin)
+        self.launch.compile_ahead(asked)
 
     def workspace_bytes(self, n_clusters: int, n_features: int) -> int:
         return self._arrays.workspace_bytes(n_clusters, n_features)
@@ -109,12 +67,12 @@ class TritonKernels:
 
     def magnitudes(self, block: Block) -> MagnitudeRange:
         n_rows, n_features = block.values.shape
-        width = min(_power_of_two(n_features), 128)
-        rows = 1024 // width
+        columns = min(power_of_two(n_features), 32)
+        rows = 1024 // columns
         found = self._xp.zeros(2, np.int64)
-        programs = self._programs(n_rows, rows, 32)
-        args = block.values, block.scales, found, n_rows
-        self.launch(exact_kernels.magnitudes, programs, *args, D=n_features, ROWS=rows, WIDTH=width)
+        programs = self.card.programs(n_rows, rows, 32)
+        args = block.values, block.scales, found, n_rows, width(n_features)
+        self.launch(exact_kernels.magnitudes, programs, *args, ROWS=rows, WIDTH=columns)
         largest, smallest = self._gpu.to_host(found).tolist()
         if not largest:
             return MagnitudeRange()
@@ -125,116 +83,35 @@ class TritonKernels:
     def prepare_centers(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
         frame = previous.frame if isinstance(previous, GpuCenters) else None
         old_centers = previous.centers if previous and frame else centers
-        return GpuCenters(centers, lambda: self._tables(centers, old_centers, frame))
+        return GpuCenters(centers, partial(make_tables, self._gpu, self.launch, centers, old_centers, frame))
 
-    def _new_frame(self, centers: Array) -> DeviceFrame:
-        gpu = self._gpu
-        origin, scale = frame_for(gpu.to_host(centers[:: sample_step(len(centers))]))
-        with np.errstate(over="ignore"):
-            single = origin.astype(np.float32)
-        # In this range of scales, what overflows float32 is clamped anyway, and what underflows is tiny.
-        fits = np.array_equal(single, origin) and 2.0**-60 <= scale <= 2.0**60
-        return DeviceFrame(gpu.to_device(origin), gpu.to_device(single) if fits else None, scale)
+    def _cascade(self, block: Block, prepared: PreparedCenters, state: RowState) -> Cascade:
+        assert isinstance(prepared, GpuCenters)
+        return Cascade(self._gpu, self.card, self.launch, block, prepared, state)
 
-    def _tables(self, centers: Array, old_centers: Array, frame: DeviceFrame | None) -> Tables:
-        xp = self._xp
-        k, n_features = centers.shape
-        first = cascade(n_features, self._capability)[0]
-        padded_k = _padded(k, first.centers)
-        padded_d = _padded(n_features, first.depth)
-        tables = Tables(
-            frame or self._new_frame(centers),
-            has_bounds=frame is not None,
-            singles=xp.empty((padded_k // PANEL, padded_d, PANEL), np.float32),
-            halves=xp.empty((padded_k, padded_d), np.float16) if first.by_products else None,
-            terms=xp.zeros((4, _padded(k, PADDING)), np.float32),
-        )
-        self.launch(
-            screen_kernels.prepare_centers,
-            padded_k // PANEL,
-            centers,
-            old_centers,
-            tables.frame.origin,
-            tables.frame.scale,
-            tables.singles,
-            tables.halves,
-            tables.terms,
-            k,
-            _relative_error(first, n_features),
-            np.float32(padded_d * TRUNCATION_PER_FEATURE),
-            D=n_features,
-            PADDED_D=padded_d,
-            DEPTH=_power_of_two(first.depth),
-        )
-        return tables
+    def tune(self, block: Block, prepared: PreparedCenters) -> None:
+        """Time the first screen's tiles on some of these rows."""
+        block = block.part(slice(TIMED_ROWS))
+        state = RowState.new(block.n_rows, self._xp)
+
+        def seconds(kernels: TritonKernels, tile: Tile) -> float:
+            cascade = kernels._cascade(block, prepared, state)
+            cascade.queue(uses_bounds=False)
+            return tuning.gpu_seconds(self._xp, lambda: cascade.screen(tile))
+
+        self.compile_for(lambda kernels: [seconds(kernels, tile) for tile in self.tuner.candidates(block)])
+        self.tuner.tune(block, partial(seconds, self))
 
     def assign(
         self, block: Block, prepared: PreparedCenters, state: RowState, sums: LimbSums | None = None
     ) -> None:
         assert isinstance(prepared, GpuCenters)
-        tables = prepared.tables
-        n_rows, n_features = block.values.shape
-        screens = cascade(n_features, self._capability, block.scales is not None)
-        queues = self._xp.empty(2 * n_rows, np.int32)
-        counts = self._xp.zeros(len(screens) + 1, np.int32)
-        queue_args = state.labels, state.upper, state.lower, queues, counts, n_rows, len(prepared.centers)
-        size = 1024
-        self.launch(
-            screen_kernels.filter_by_bounds,
-            _count(n_rows, size),
-            *queue_args,
-            tables.terms,
-            int(tables.has_bounds),
-            SIZE=size,
-        )
-        search_args = *queue_args, block.values, block.scales, prepared.centers, tables.frame.scale
-        for stage, tile in enumerate(screens):
-            self._screen(block, tables, search_args, stage, tile)
-        rows = 16 if n_features <= 4 * NARROW else 2
-        self.launch(
-            screen_kernels.search,
-            self._programs(n_rows, rows, 8),
-            *search_args,
-            len(screens),
-            D=n_features,
-            ROWS=rows,
-            CENTERS=128 // rows,
-        )
+        cascade = self._cascade(block, prepared, state)
+        cascade.queue(prepared.tables.has_bounds)
+        cascade.screen(self.tuner.tile(block))
+        cascade.settle()
         if sums is not None:
             self.accumulate(block, state, sums)
-
-    def _screen(
-        self, block: Block, tables: Tables, search_args: tuple[Any, ...], stage: int, tile: Tile
-    ) -> None:
-        n_rows, n_features = block.values.shape
-        padded_d = tables.singles.shape[1]
-        # Later stages seldom have many rows, and idle programs are not free.
-        programs = self._programs(n_rows, tile.rows, 8 if stage else 64)
-        slab = None
-        if tile.needs_slab(n_features):
-            # Slabs take the place of the array code's batches in the workspace.
-            affordable = max(16 * self._gpu.batch_elements // (tile.rows * padded_d), 1)
-            programs = min(self._programs(n_rows, tile.rows, 2), affordable)
-            slab = self._xp.empty((programs * tile.rows, padded_d), np.float16)
-        self.launch(
-            screen_kernels.screen,
-            programs,
-            *search_args,
-            stage,
-            tables.frame.origin_for(block),
-            tables.halves if tile.by_products else tables.singles,
-            tables.terms,
-            slab,
-            _relative_error(tile, n_features),
-            warps=tile.warps,
-            stages=tile.stages,
-            D=n_features,
-            PADDED_D=padded_d,
-            RANKS=tile.ranks,
-            ROWS=tile.rows,
-            CENTERS=tile.centers,
-            DEPTH=tile.depth,
-        )
 
     def nearest(
         self,
@@ -243,16 +120,41 @@ class TritonKernels:
         count: int,
         validate: Callable[[], object] | None = None,
     ) -> Array:
-        if count > 1:
+        if count > MAX_COUNT:
             return self._arrays.nearest(block, prepared, count, validate)
         if validate:
             validate()
-        state = RowState.new(block.n_rows, self._xp)
-        self.assign(block, prepared, state)
-        return state.labels[:, None]
+        xp, n_rows = self._xp, block.n_rows
+        labels = xp.empty((n_rows, count), np.int32)
+        state = RowState(labels, labels, xp.empty(n_rows, np.float32), xp.empty(n_rows, np.float32))
+        cascade = self._cascade(block, prepared, state)
+        cascade.queue(uses_bounds=False)
+        if count == 1:
+            cascade.screen(self.tuner.tile(block))
+        cascade.settle()
+        return labels
 
     def transform(self, block: Block, prepared: PreparedCenters, dtype: np.dtype[Any]) -> Array:
-        return self._arrays.transform(block, prepared, dtype)
+        k, n_features = prepared.centers.shape
+        if n_features > costs.MAX_DIRECT_TRANSFORM_FEATURES:
+            return self._arrays.transform(block, prepared, dtype)
+        result = self._xp.empty((block.n_rows, k), dtype)
+        columns = self._xp.ascontiguousarray(prepared.centers.T)
+        rows, centers = 64, 32
+        self.launch(
+            exact_kernels.transform,
+            n_steps(block.n_rows, rows) * n_steps(k, centers),
+            block.values.ravel(),
+            block.scales,
+            columns.ravel(),
+            result.ravel(),
+            block.n_rows,
+            k,
+            n_features,
+            ROWS=rows,
+            CENTERS=centers,
+        )
+        return result
 
     # Exact distances and sums
 
@@ -267,17 +169,19 @@ class TritonKernels:
         xp = self._xp
         size = 128
         result = xp.empty(len(labels))
+        labels = xp.ascontiguousarray(labels, np.int32)
         self.launch(
             exact_kernels.distances,
-            _count(len(labels), size),
+            n_steps(len(labels), size),
             block.values,
             block.scales,
-            prepared.centers,
-            xp.ascontiguousarray(labels, np.int32),
-            None if rows is None else xp.ascontiguousarray(rows, np.int32),
+            prepared.centers.ravel(),
+            labels,
+            labels if rows is None else xp.ascontiguousarray(rows, np.int32),
+            int(rows is not None),
             result,
             np.int64(len(labels)),
-            D=prepared.centers.shape[1],
+            width(block.values.shape[1]),
             SIZE=size,
         )
         return result
@@ -285,7 +189,7 @@ class TritonKernels:
     def total(self, values: Array) -> int:
         size = 1024
         counts = self._xp.zeros(sum_kernels.ALL_LIMBS, np.int64)
-        self.launch(sum_kernels.total, _count(len(values), size), values, counts, len(values), SIZE=size)
+        self.launch(sum_kernels.total, n_steps(len(values), size), values, counts, len(values), SIZE=size)
         by_limb = self._gpu.to_host(counts).tolist()
         return sum(count << (limbs.LIMB_BITS * limb) for limb, count in enumerate(by_limb))
 
@@ -293,29 +197,29 @@ class TritonKernels:
         xp = self._xp
         counts, grid = sums
         n_rows, n_features = block.values.shape
-        n_copies = max(min(SPREAD_COUNTERS // counts.size, n_rows // ROWS_PER_COPY), 1)
+        n_copies = max(min(SPREAD_COUNTERS // counts.size, n_rows // self.card.rows_per_copy), 1)
         copies = counts if n_copies == 1 else xp.zeros((n_copies, *counts.shape), np.int64)
-        width = min(_power_of_two(n_features + 1), 32)
-        span = max(1024 // _power_of_two(_count(n_features, 16)), 32)
+        columns = min(power_of_two(n_features + 1), 32)
+        span = 1024 // n_steps(width_class(n_features), 16)
         self.launch(
             sum_kernels.accumulate,
-            _count(n_rows, span),
+            n_steps(n_rows, span),
             block.values.ravel(),  # flat values are read one to a thread, as the atomics need them
             block.scales,
             block.weights,
             state.labels,
             state.counted,
             xp.empty(n_rows, np.int32),
-            copies,
+            copies.ravel(),
             n_rows,
             n_copies,
             len(counts),
             grid.first,
             grid.n_limbs,
-            D=n_features,
+            n_features,
             SPAN=span,
-            ROWS=512 // width,
-            WIDTH=width,
+            ROWS=512 // columns,
+            WIDTH=columns,
         )
         if n_copies > 1:
             counts += copies.sum(axis=0)
@@ -328,25 +232,14 @@ class TritonKernels:
         if grid not in self._units:
             self._units[grid] = xp.asarray(grid.units, blocking=True)  # other streams will read it
         k, n_features = centers.shape
-        means = xp.empty(centers.shape)
-        moved = xp.empty(centers.shape)
-        table = xp.empty(3 * k)  # flat, so that k does not decide its alignment and so the machine code
-        mean_args = counts, self._units[grid], centers, prior_weights, means, table, k, grid.n_limbs
-        self.launch(sum_kernels.means, _count(means.size, 256), *mean_args, D=n_features, SIZE=256)
-        move_args = (
-            means,
-            centers,
-            moved,
-            table,
-            k,
-            int(rounding.normalizes),
-            int(rounding.dtype == np.float32),
+        # Arrays are flat, so that their shapes do not decide their alignment and so the machine code.
+        old = centers.ravel()
+        means, moved, table = xp.empty(old.size), xp.empty(old.size), xp.empty(3 * k)
+        priors = (old, 0) if prior_weights is None else (prior_weights, 1)
+        mean_args = counts.ravel(), self._units[grid], old, *priors, means, table, k, grid.n_limbs, n_features
+        self.launch(sum_kernels.means, n_steps(means.size, 256), *mean_args, SIZE=256)
+        flags = int(rounding.normalizes), int(rounding.dtype == np.float32)
+        self.launch(
+            sum_kernels.move, n_steps(k, 16), means, old, moved, table, k, *flags, n_features, SIZE=16
         )
-        self.launch(sum_kernels.move, _count(k, 16), *move_args, D=n_features, SIZE=16)
-        return moved, table.reshape(3, k)
-
-
-def _relative_error(tile: Tile, n_features: int) -> np.float32:
-    """The allowance for float32 rounding. Beside products, lengths are summed one depth at a time."""
-    longest_sum = tile.depth + _count(n_features, tile.depth) if tile.by_products else n_features
-    return np.float32(relative_error(longest_sum, FLOAT32_UNIT))
+        return moved.reshape(k, n_features), table.reshape(3, k)

@@ -7,8 +7,12 @@ with CuPy needs neither, and puts kernels on the same stream as the array code.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,17 +23,38 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from gpukm.utils.interrupts import shielded
+from gpukm.utils.pools import ThreadPool
 
 # A pointer, scalar, tile or tuple of them inside a kernel.
 Value: TypeAlias = Any
 
+# A `Launcher`, or something that takes the same arguments.
+Launch: TypeAlias = Callable[..., None]
+
 WARP_SIZE = 32
+VECTOR = 8
+LONGEST_SILENCE_SECONDS = 2.0
 OUT_OF_MEMORY = 2  # a status of the CUDA driver
 # Triton appends two scratch pointers to every kernel's parameters. These kernels use neither.
 SCRATCH_POINTERS = (None, None)
 
+
+class WholeVectors(int):
+    """A width that is a multiple of VECTOR, so that the compiler may read rows in whole vectors."""
+
+
+def width(n_features: int) -> int:
+    return WholeVectors(n_features) if n_features % VECTOR == 0 else n_features
+
+
+def is_aligned(array: Any) -> bool:
+    """Vectors are sliced at any row, so only tables are promised to be aligned."""
+    return array.ndim > 1 and array.shape[-1] % VECTOR == 0 and array.data.ptr % 16 == 0
+
+
 SCALAR_TYPES: dict[type, tuple[str, type]] = {
     int: ("i32", np.int32),
+    WholeVectors: ("i32", np.int32),
     np.int64: ("i64", np.int64),
     float: ("fp64", np.float64),
     np.float32: ("fp32", np.float32),
@@ -70,8 +95,21 @@ def _as_fault(what: str) -> Iterator[None]:
         raise KernelFault(f"{what} ({error!r})") from error
 
 
+def _kind(arg: Any) -> Any:
+    if arg is None:
+        return None
+    return type(arg) if type(arg) in SCALAR_TYPES else (arg.dtype, is_aligned(arg))
+
+
+def _passed(arg: Any) -> Any:
+    return SCALAR_TYPES[type(arg)][1](arg) if type(arg) in SCALAR_TYPES else arg.data
+
+
 class Variant(NamedTuple):
-    """All that decides a kernel's machine code. Row and centre counts are no part of it."""
+    """All that decides a kernel's machine code.
+
+    Counts of rows, centres and most features are no part of it.
+    """
 
     kernel: Any
     # For each leading argument: None, a scalar's type, or an array's dtype and whether it is aligned.
@@ -79,6 +117,15 @@ class Variant(NamedTuple):
     constants: tuple[tuple[str, Any], ...]
     warps: int
     stages: int
+
+    @classmethod
+    def of(cls, kernel: Any, *args: Any, warps: int = 4, stages: int = 1, **constants: Any) -> Variant:
+        """`args` are C-ordered arrays, scalars or None, and `constants` the parameters after them."""
+        return cls(kernel, tuple(map(_kind, args)), tuple(constants.items()), warps, stages)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.kernel.fn, *self[1:]  # hashing the kernel itself would hash its source
 
     @property
     def signature(self) -> dict[str, str]:
@@ -93,8 +140,11 @@ class Variant(NamedTuple):
 
     def compile(self, capability: int) -> Any:
         absent = {self.kernel.arg_names[at]: None for at, kind in enumerate(self.kinds) if kind is None}
-        aligned = [at for at, kind in enumerate(self.kinds) if isinstance(kind, tuple) and kind[1]]
-        hints = {(at,): [["tt.divisibility", 16]] for at in aligned}
+        hints = {
+            (at,): [["tt.divisibility", VECTOR if kind is WholeVectors else 16]]
+            for at, kind in enumerate(self.kinds)
+            if kind is WholeVectors or (isinstance(kind, tuple) and kind[1])
+        }
         source = ASTSource(self.kernel, self.signature, absent | dict(self.constants), hints)
         # Fusion would change the exact arithmetic. The screens ask for `tl.fma` where they want it.
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
@@ -114,6 +164,11 @@ def _suit_assembler(driver_version: int) -> None:
         tools.ptxas_blackwell = tools.ptxas.path
 
 
+@cache
+def _announce_wait() -> None:
+    logging.getLogger("gpukm").warning("gpukm is compiling GPU kernels for this kind of data. It keeps them.")
+
+
 class Launcher:
     """Runs kernels on the current stream of one GPU, which the caller has made current."""
 
@@ -121,35 +176,41 @@ class Launcher:
         self.xp, self.capability = xp, capability
         self._loaded: dict[tuple[Any, ...], Callable[[int, list[Any]], None]] = {}
 
-    def __call__(
-        self, kernel: Any, programs: int, *args: Any, warps: int = 4, stages: int = 1, **constants: Any
-    ) -> None:
-        """`args` are C-ordered arrays, scalars or None, and `constants` the parameters after them."""
-        kinds: list[Any] = []
-        passed = []
-        for arg in args:
-            if arg is None:
-                kinds.append(None)
-            elif type(arg) in SCALAR_TYPES:
-                kinds.append(type(arg))
-                passed.append(SCALAR_TYPES[type(arg)][1](arg))
-            else:
-                # Vectors are sliced at any row, so only tables are promised to be aligned.
-                is_aligned = arg.ndim > 1 and (arg.data.ptr | arg.shape[-1] * arg.itemsize) % 16 == 0
-                kinds.append((arg.dtype, is_aligned))
-                passed.append(arg.data)
-        variant = Variant(kernel, tuple(kinds), tuple(constants.items()), warps, stages)
-        key = kernel.fn, *variant[1:]  # hashing the kernel itself would hash its source
+    def __call__(self, kernel: Any, programs: int, *args: Any, **options: Any) -> None:
+        """See `Variant.of` for the arguments."""
+        variant = Variant.of(kernel, *args, **options)
+        key = variant.key
         if key not in self._loaded:
             with _as_fault(f"{kernel.__name__} did not build"):
                 self._loaded[key] = self.load(variant)
         if programs:
             with _as_fault(f"{kernel.__name__} did not launch"):
-                self._loaded[key](programs, passed)
+                self._loaded[key](programs, [_passed(arg) for arg in args if arg is not None])
+
+    def compile_ahead(self, variants: Iterable[Variant]) -> None:
+        """Compile side by side into Triton's cache, and say so if that takes long."""
+        missing = {variant.key: variant for variant in variants if variant.key not in self._loaded}
+        if not missing:
+            return
+
+        def compile_one(variant: Variant) -> None:
+            with suppress(Exception):  # the first launch meets it again, and reports it
+                self._compile(variant)
+
+        def compile_all() -> None:
+            with ThreadPool(os.cpu_count(), "gpukm-compile") as pool:
+                jobs = [pool.submit(compile_one, variant) for variant in missing.values()]
+                if wait(jobs, LONGEST_SILENCE_SECONDS).not_done:
+                    _announce_wait()
+
+        shielded(compile_all)
+
+    def _compile(self, variant: Variant) -> Any:
+        _suit_assembler(self.xp.cuda.runtime.driverGetVersion())
+        return variant.compile(self.capability)
 
     def load(self, variant: Variant) -> Callable[[int, list[Any]], None]:
-        _suit_assembler(self.xp.cuda.runtime.driverGetVersion())
-        compiled = shielded(variant.compile, self.capability)
+        compiled = shielded(self._compile, variant)
         (cubin,) = (str(path) for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
         function = self.xp.RawModule(path=cubin).get_function(compiled.metadata.name)
         threads, shared = compiled.metadata.num_warps * WARP_SIZE, compiled.metadata.shared

@@ -47,7 +47,7 @@ def _digits(numbers: Value, IS_SHORT: tl.constexpr) -> Value:
 
 
 @jit
-def _transfer(terms: Value, route: Value, grid: Value, D: tl.constexpr, IS_SHORT: tl.constexpr) -> None:
+def _transfer(terms: Value, route: Value, grid: Value, d: Value, IS_SHORT: tl.constexpr) -> None:
     """Add terms to their rows' new sums, and take them out of the old ones if they are in any."""
     arrivals, departures, was_counted = route
     lowest, digits = _digits(terms, IS_SHORT)
@@ -56,8 +56,8 @@ def _transfer(terms: Value, route: Value, grid: Value, D: tl.constexpr, IS_SHORT
         limb, digit = lowest + step - grid[0], tl.where(is_negative, -digits[step], digits[step])
         # The range check only matters if someone changes the rows during a fit.
         counts = (digit != 0) & (limb >= 0) & (limb < grid[1])
-        tl.atomic_add(arrivals + limb * (D + 1), digit, counts, sem="relaxed")
-        tl.atomic_add(departures + limb * (D + 1), -digit, counts & was_counted, sem="relaxed")
+        tl.atomic_add(arrivals + limb * (d + 1), digit, counts, sem="relaxed")
+        tl.atomic_add(departures + limb * (d + 1), -digit, counts & was_counted, sem="relaxed")
 
 
 @jit
@@ -68,13 +68,13 @@ def accumulate(
     labels: Value,
     counted: Value,
     queue: Value,  # (n,) int32 scratch
-    sums: Value,  # (n_copies, k, n_limbs, D + 1)
+    sums: Value,  # (n_copies, k, n_limbs, d + 1)
     n_rows: Value,
     n_copies: Value,
     k: Value,
     first_limb: Value,
     n_limbs: Value,
-    D: tl.constexpr,
+    d: Value,
     SPAN: tl.constexpr,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -94,20 +94,20 @@ def accumulate(
         rows = tl.load(queue + tl.minimum(places, n_changed - 1))
         copy = (rows % n_copies).to(tl.int64) * k
         old_labels = tl.load(counted + rows)
-        new_sums = sums + (copy + tl.load(labels + rows)) * n_limbs * (D + 1)
-        old_sums = sums + (copy + old_labels) * n_limbs * (D + 1)
-        for start in range(0, D + 1, WIDTH):
+        new_sums = sums + (copy + tl.load(labels + rows)) * n_limbs * (d + 1)
+        old_sums = sums + (copy + old_labels) * n_limbs * (d + 1)
+        for start in range(0, d + 1, WIDTH):
             columns = start + cells % WIDTH
             live = places < n_changed
-            terms = read((values, scales), rows, columns, live & (columns < D), D, tl.float64)
-            terms = tl.where(live & (columns == D), 1.0, terms)
+            terms = read((values, scales), rows, columns, live & (columns < d), d, tl.float64)
+            terms = tl.where(live & (columns == d), 1.0, terms)
             route = new_sums + columns, old_sums + columns, old_labels >= 0
             if weights is not None:
                 weight = tl.load(weights + rows)
                 products = weight * terms
-                _transfer(products, route, (first_limb, n_limbs), D, IS_SHORT)
+                _transfer(products, route, (first_limb, n_limbs), d, IS_SHORT)
                 terms = product_error(weight, terms, products)
-            _transfer(terms, route, (first_limb, n_limbs), D, IS_SHORT)
+            _transfer(terms, route, (first_limb, n_limbs), d, IS_SHORT)
     tl.debug_barrier()
     tl.store(counted + span, new_labels, changed)
 
@@ -125,7 +125,7 @@ def total(values: Value, counts: Value, n_values: Value, SIZE: tl.constexpr) -> 
 
 
 @jit
-def _joined(counts: Value, units: Value, n_limbs: Value, D: tl.constexpr) -> Value:
+def _joined(counts: Value, units: Value, n_limbs: Value, d: Value) -> Value:
     """Sums as two floats each, by the steps of `limbs.means`."""
     high = tl.zeros(counts.shape, tl.float64)
     low = tl.zeros(counts.shape, tl.float64)
@@ -133,7 +133,7 @@ def _joined(counts: Value, units: Value, n_limbs: Value, D: tl.constexpr) -> Val
     for limb in range(n_limbs + 1):
         digit = carry
         if limb < n_limbs:
-            digit, carry = carry_limb(tl.load(counts + limb * (D + 1)) + carry)
+            digit, carry = carry_limb(tl.load(counts + limb * (d + 1)) + carry)
         term = digit.to(tl.float64) * tl.load(units + limb)
         rounded = high + term
         low += sum_error(high, term, rounded)
@@ -146,24 +146,25 @@ def means(
     sums: Value,
     units: Value,
     centers: Value,
-    prior_weights: Value,  # (k,), or None
+    prior_weights: Value,  # (k,)
+    has_priors: Value,
     result: Value,
     table: Value,  # see `Kernels.move_centers`
     k: Value,
     n_limbs: Value,
-    D: tl.constexpr,
+    d: Value,
     SIZE: tl.constexpr,
 ) -> None:
     """The mean of each cluster's rows and its old centre."""
     places = own_indices(SIZE)
-    live = places // D < k
-    clusters = tl.minimum(places // D, k - 1)
-    columns = places % D
-    own_sums = sums + clusters * n_limbs * (D + 1)
-    high, low = _joined(own_sums + columns, units, n_limbs, D)
-    weight, weight_low = _joined(own_sums + D, units, n_limbs, D)
+    live = places // d < k
+    clusters = tl.minimum(places // d, k - 1)
+    columns = places % d
+    own_sums = sums + clusters * n_limbs * (d + 1)
+    high, low = _joined(own_sums + columns, units, n_limbs, d)
+    weight, weight_low = _joined(own_sums + d, units, n_limbs, d)
     mean = quotient(high, low, tl.where(weight > 0, weight, 1.0), weight_low)
-    if prior_weights is not None:
+    if has_priors:
         prior = tl.load(prior_weights + clusters)
         old = tl.load(centers + places, live, 0.0)
         share = tl.minimum(prior, weight) / tl.where(prior + weight > 0, prior + weight, 1.0)
@@ -174,14 +175,14 @@ def means(
 
 @jit
 def move(
-    targets: Value,  # (k, D) means
+    targets: Value,  # (k, d) means
     centers: Value,
     moved: Value,
     table: Value,  # holds the weights, and is given the rest
     k: Value,
     normalizes: Value,
     to_float32: Value,
-    D: tl.constexpr,
+    d: Value,
     SIZE: tl.constexpr,
 ) -> None:
     """Round the means to centres, and measure their shifts."""
@@ -189,20 +190,20 @@ def move(
     live = clusters < k
     can_move = tl.load(table + k * WEIGHTS + clusters, live, 0.0) > 0
     columns = tl.arange(0, LANES)[None, :]
-    places = clusters[:, None] * D + columns
+    places = clusters[:, None] * d + columns
     factors = tl.full((SIZE,), 1.0, tl.float64)
     squared = tl.zeros((SIZE,), tl.float64)
     if normalizes:
         lanes = tl.zeros((SIZE, LANES), tl.float64)
-        for start in range(0, D, LANES):
-            mean = tl.load(targets + places + start, can_move[:, None] & (columns + start < D), 0.0)
+        for start in range(0, d, LANES):
+            mean = tl.load(targets + places + start, can_move[:, None] & (columns + start < d), 0.0)
             lanes += mean * mean
         squared = sum_of_lanes(lanes)
         can_move &= squared >= tl.full((SIZE,), SMALLEST_SQUARED_LENGTH, tl.float64)
         factors /= tl.sqrt(tl.where(can_move, squared, 1.0))
     shifts = tl.zeros((SIZE, LANES), tl.float64)
-    for start in range(0, D, LANES):
-        mask = live[:, None] & (columns + start < D)
+    for start in range(0, d, LANES):
+        mask = live[:, None] & (columns + start < d)
         old = tl.load(centers + places + start, mask, 0.0)
         new = tl.load(targets + places + start, mask, 0.0) * factors[:, None]
         new = tl.where(to_float32 != 0, new.to(tl.float32).to(tl.float64), new)

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import warnings
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -144,7 +145,8 @@ def test_lack_of_memory_for_a_module_leaves_the_kernels_on():
 
 
 @pytest.mark.parametrize(
-    "kernel", ["magnitudes", "total", "distances", "screen", "accumulate", "means", "move"]
+    "kernel",
+    ["magnitudes", "total", "distances", "screen", "rescreen", "search", "accumulate", "means", "move"],
 )
 def test_a_kernel_that_is_wrong_is_caught_before_it_is_used(kernel, monkeypatch):
     with simulated(self_check=True):
@@ -158,13 +160,52 @@ def test_a_kernel_that_is_wrong_is_caught_before_it_is_used(kernel, monkeypatch)
     assert "disagree with the array code on a sample of " in warning
 
 
-@pytest.mark.parametrize(
-    ("dtype", "n_features", "metric"),
-    [(np.uint8, 1, "euclidean"), (ml_dtypes.bfloat16, 12, "cosine"), (np.float64, 20, "euclidean")],
-)
-def test_sound_kernels_pass_their_check(dtype, n_features, metric):
+def test_a_wrong_bound_is_caught(monkeypatch):
     with simulated(self_check=True):
-        assert fit_twice(np.abs(blobs(50, n_features, spread=40)).astype(dtype), metric=metric) == []
+        monkeypatch.setattr("gpukm.backend.cuda.check.MAX_VALUES", 0)
+        monkeypatch.setattr(
+            "gpukm.backend.cuda.screen_kernels.loosen", lambda upper, lower, *_: (0 * upper, lower)
+        )
+        (warning,) = fit_twice(blobs(50, 3))
+    assert "disagree" in warning
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n_features", "metric", "center_dtype"),
+    [
+        (np.uint8, 8, "euclidean", np.float64),
+        (ml_dtypes.bfloat16, 12, "cosine", np.float32),
+        (np.float32, 16, "euclidean", np.float32),
+    ],
+)
+def test_sound_kernels_pass_a_check_of_every_variant_that_runs(
+    monkeypatch, dtype, n_features, metric, center_dtype
+):
+    monkeypatch.setattr("gpukm.backend.cuda.check.MAX_VALUES", 0)
+    X = np.abs(blobs(20, n_features, spread=40)).astype(dtype)
+    fallback, loaded = pytest.importorskip("gpukm.backend.cuda.fallback"), []
+    with simulated(self_check=True) as cupy:
+        check, launcher = fallback.check, cuda.open_cuda(None).kernels.tuned.launch
+        load, is_in_check = launcher.load, []
+
+        def watched_check(*args):
+            is_in_check.append(True)
+            check(*args)
+            is_in_check.pop()
+
+        with mock.patch.object(fallback, "check", watched_check):
+            launcher.load = lambda variant: (
+                loaded.append((variant.kernel.__name__, bool(is_in_check))) or load(variant)
+            )
+            fit(X, X[:3], "cuda", metric=metric, max_iter=1)
+            model = KMeans.from_centers((X[:3] + np.float64(0.1)).astype(center_dtype), metric=metric)
+            shifted = cupy.asarray(np.append(X[0, :1], X))[1:].reshape(X.shape)
+            model.predict(shifted)
+            model.nearest(shifted, 2)
+            model.transform(shifted)
+    # The tables decide which check is due, so they are first made before it.
+    assert {name for name, was_checked in loaded if not was_checked} == {"prepare_centers"}
+    assert {"screen", "rescreen", "transform"} <= {name for name, _ in loaded}
 
 
 def test_info_names_each_gpu_and_its_code():

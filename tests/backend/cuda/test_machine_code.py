@@ -14,7 +14,7 @@ pytest.importorskip("cupy")
 pytest.importorskip("triton")
 
 from gpukm.backend.cuda.launch import Launcher
-from gpukm.backend.cuda.tiles import cascade
+from gpukm.backend.cuda.tiles import first_tiles
 from gpukm.backend.types import SIGNIFICAND_BITS
 from tests.support.cuda.double import check_call, real
 from tests.support.cuda.machine_code import CARDS, toolkit, usage, variants
@@ -32,7 +32,7 @@ def assert_sound(variant, capability):
     assert usage(compiled).stack_bytes <= MAX_SPILLED_BYTES, name
     # The interpreter cannot see these.
     assert not re.search(r"fma\.\w+\.f64|approx\.\S*f64|cvt\.\S*ftz|ld\.global\.nc", ptx), name
-    if name == "screen" and variant.signature["table"] == "*fp16" and capability >= 80:
+    if name in ("screen", "rescreen", "sift") and variant.signature["table"] == "*fp16" and capability >= 80:
         assert {90: "wgmma.mma_async", 100: "tcgen05.mma"}.get(capability, "mma.sync") in ptx
     # The launcher passes the signature's arguments, and then two null pointers.
     kinds = [kind for kind in variant.signature.values() if kind != "constexpr"]
@@ -45,8 +45,8 @@ def assert_sound(variant, capability):
 def first_screens():
     """Each card with one width for each of its tiles."""
     for capability in CARDS:
-        tiles = {width: cascade(width, capability)[0] for width in WIDTHS}
-        widths = {(tile, tile.needs_slab(width)): width for width, tile in tiles.items()}
+        tiles = {width: first_tiles(width, capability, False)[0] for width in WIDTHS}
+        widths = {(tile, width > 64): width for width, tile in tiles.items()}
         yield from ((capability, width) for width in widths.values())
 
 
@@ -81,6 +81,14 @@ def test_the_first_screen_of_unit_rows_that_fill_the_registers(capability):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("n_features", [3, 16, 768])
+@pytest.mark.parametrize("capability", CARDS)
+def test_the_kernels_of_questions(capability, n_features):
+    for variant in dict.fromkeys(variants(capability, n_features, counts=[2, 6, 12])):
+        assert_sound(variant, capability)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("n_features", WIDTHS)
 @pytest.mark.parametrize("capability", CARDS)
 def test_every_kernel_at_every_width(capability, n_features):
@@ -96,9 +104,15 @@ def test_every_kernel_for_every_type(capability, n_features, dtype, cosine):
 
 @pytest.mark.parametrize("n_features", [3, 64, 200])
 def test_a_new_row_or_centre_count_compiles_nothing(n_features):
-    expected = variants(90, n_features, n_rows=1, k=1)
+    expected = set(variants(90, n_features))
     for n_rows, k in [(16, 16), (4097, 300), (1 << 17, 2)]:
-        assert variants(90, n_features, n_rows=n_rows, k=k) == expected
+        assert set(variants(90, n_features, n_rows=n_rows, k=k)) <= expected
+
+
+@pytest.mark.parametrize("widths", [(17, 20, 31), (72, 96, 128), (136, 384, 768, 4096), (130, 300, 999)])
+def test_a_new_width_of_the_same_class_compiles_nothing(widths):
+    first, *others = (variants(90, n_features) for n_features in widths)
+    assert others == [first] * len(others)
 
 
 def test_cupy_is_handed_the_cubin_and_its_launch_sizes():

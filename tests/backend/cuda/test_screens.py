@@ -81,12 +81,40 @@ def test_a_no_data_value_costs_other_rows_nothing(tuned, n_features):
 
 
 @one_card
-@pytest.mark.parametrize(("spacing", "last_stage"), [(0, 1), (3e3, 2), (1e12, 3)])
+@pytest.mark.parametrize(("spacing", "last_stage"), [(30, 1), (3e3, 2), (1e12, 2)])
 def test_tight_groups_far_apart_step_up_one_precision_at_a_time(tuned, spacing, last_stage):
-    X = blobs(96, 16, n_blobs=3, spread=spacing, dtype=np.float64)
-    (first,) = assign(tuned, X[48:], X[:48])
+    X = blobs(300, 16, n_blobs=20, spread=spacing, dtype=np.float64)
+    (first,) = assign(tuned, X[260:], X[:260])
     assert not any(first.queued[last_stage + 1 :])
-    assert first.queued[last_stage] >= (10 if spacing else 0)
+    assert first.queued[last_stage] >= 10
+
+
+@one_card
+@pytest.mark.parametrize("n_features", [16, 48, 600])
+def test_split_products_bound_from_below_when_all_rounding_goes_one_way(tuned, n_features):
+    """The accumulator's loss raises the scores. The lower bound of a tie would then pass its distance."""
+    direction = np.random.default_rng(0).choice([-1.0, 1.0], n_features)
+    X = np.outer([3.99 + 2.0**-7], direction).astype(np.float32)
+    steps = [*[0] * 12, 3.99, 3.99, 3.99 + 2.0**-6]
+    centers = np.outer(steps, direction).astype(np.float32)
+    (first,) = assign(tuned, X, centers)
+    assert first.queued[1] == 1
+
+
+@one_card
+@pytest.mark.parametrize(
+    ("n_features", "k", "count"),
+    [(3, 40, 2), (5, 7, 7), (20, 70, 3), (12, 260, 12), (140, 9, 2), (9, 20, 13)],
+)
+def test_several_nearest_centres_with_ties_and_a_far_row(tuned, n_features, k, count):
+    X, centers = blobs(12, n_features), blobs(k, n_features).astype(np.float64)
+    centers[1::15] = centers[0] = X[0]
+    X[1] *= 1e20
+    device, kernels = tuned
+    prepared = kernels.prepare_centers(device.to_device(centers))
+    found = device.to_host(kernels.nearest(Block(device.to_device(X)), prepared, count))
+    expected = judge.squared_distances(X, centers).argsort(axis=1, kind="stable")[:, :count]
+    np.testing.assert_array_equal(found, expected)
 
 
 @one_card

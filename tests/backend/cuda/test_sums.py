@@ -61,7 +61,7 @@ def test_rows_that_leave_take_every_digit_with_them(tuned, dtype):
 
 
 def test_sums_spread_over_copies(tuned, monkeypatch):
-    monkeypatch.setattr("gpukm.backend.cuda.kernels.ROWS_PER_COPY", 100)
+    monkeypatch.setattr(tuned.kernels, "card", tuned.kernels.card._replace(rows_per_copy=100))
     X = blobs(1100, 3)
     weights = np.random.default_rng(0).exponential(size=len(X))
     assert_matches_cpu(fit(X, X[:3], "cuda", weights), X, weights)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gpukm import KMeans
 from tests.support.cuda.code_paths import simulated
 from tests.support.cuda.fits import assert_matches_cpu, blobs, fit
 
@@ -89,3 +90,17 @@ def test_rows_that_fit_become_one_block(monkeypatch):
     with simulated() as cupy:
         fit(X, X[:5], "cuda", max_iter=1)
     assert cupy.machine.counts["magnitudes"] == 1
+
+
+def test_a_model_prepares_its_centres_once_for_each_stream():
+    X = blobs(40, 12)
+    model = KMeans.from_centers(X[:5], device="cuda")
+    with simulated() as cupy:
+        counts = cupy.machine.counts
+        model.predict(X)
+        counts.clear()
+        model.nearest(X, 2)
+        assert (counts["prepare_centers"], counts["bytes up"]) == (0, X.nbytes)
+        cupy.machine.local.stream = cupy.cuda.Stream(non_blocking=True)
+        model.predict(X)
+        assert counts["prepare_centers"] == 1

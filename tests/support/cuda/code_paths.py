@@ -46,6 +46,7 @@ def simulated(kernels=True, self_check=False, **machine):
                 "gpukm.backend.cuda.launch.Launcher.load",
                 lambda _, variant: interpret(variant, double.machine),
             )
+            patch.setattr("gpukm.backend.cuda.kernels.TritonKernels.compile_for", lambda *_: None)
             if not self_check:
                 patch.setattr("gpukm.backend.cuda.fallback.check", lambda *_: None)
         written = {}  # the double's notes must not reach the disk

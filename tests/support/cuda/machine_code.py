@@ -18,7 +18,7 @@ from tests.support.cuda.double import cupy_double
 CARDS = {75: 65_536, 80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
 
 
-def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, k=5):
+def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, k=300, counts=()):
     """Call each method of the backend once, and list what it asks for instead of running it."""
     xp, asked = cupy_double(capability=capability), []
     gpu = Gpu(xp, 0)
@@ -34,6 +34,9 @@ def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, 
         kernels.move_centers(sums, centers, priors, Rounding(np.dtype(np.float32), cosine))
     kernels.total(kernels.distances(block, prepared, state.labels))
     kernels.distances(block, prepared, state.labels, state.labels)
+    for count in counts:
+        kernels.nearest(block, prepared, count)
+        kernels.transform(block, prepared, np.dtype(np.float32))
     return asked
 
 
