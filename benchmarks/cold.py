@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gpukm
-from benchmarks.measure import Timed, alternate, median_seconds, timed
+from benchmarks.measure import Timed, alternate, median_seconds
 from benchmarks.options import add_libraries
 from benchmarks.report import figure, print_header, print_row
 
@@ -42,13 +42,21 @@ for seed, (estimator, n, d, k) in enumerate({fits}):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_libraries(parser, list(MODULES))
-    parser.set_defaults(repeats=5)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="processor time on one thread, which suits a busy machine"
+    )
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 class Installation:
     """A copy of gpukm with its bytecode, as pip leaves it, and an empty kernel cache."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, cpu_time: bool) -> None:
+        self.cpu_time = cpu_time
         self.folder, self.cache = Path(folder), Path(folder, "cache")
         leave_out = shutil.ignore_patterns("__pycache__", "precompiled")
         shutil.copytree(Path(gpukm.__file__).parent, self.folder / "gpukm", ignore=leave_out)
@@ -56,8 +64,12 @@ class Installation:
 
     def python(self, *arguments: str) -> Timed:
         environment = os.environ | {"NUMBA_CACHE_DIR": str(self.cache)}
-        command = [sys.executable, *arguments]
-        return timed(partial(subprocess.run, command, cwd=self.folder, env=environment, check=True))
+        if self.cpu_time:
+            environment["OMP_NUM_THREADS"] = "1"
+        clock = _children_seconds if self.cpu_time else time.perf_counter
+        start = clock()
+        subprocess.run([sys.executable, *arguments], cwd=self.folder, env=environment, check=True)
+        return Timed(clock() - start, None)
 
     def fit(self, library: str, fits: list[Fit], _round: int = 0) -> Timed:
         return self.python("-c", SCRIPT.format(module=MODULES[library], fits=fits))
@@ -76,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Seconds for a whole process, median of {args.repeats}:\n")
     print_header("Process", "gpukm", "scikit-learn", "Ratio")
     with TemporaryDirectory() as folder:
-        installation = Installation(folder)
+        installation = Installation(folder, args.cpu_time)
         without_kernels = installation.fit("gpukm", SUITE).seconds
         installation.wait_for_compiler()
         installation.python("-m", "gpukm.precompile")  # as installing does
