@@ -120,6 +120,7 @@ class KMeans(CenterModel):
                 inertia = assignment.inertia()
                 labels = on_host(assignment.labels())
                 centers = center_array(assignment.centers, data)
+                del assignment  # so that closing the data gives a GPU all its memory back
                 self._warn_of_unused_centers(labels, config.n_clusters)
         self.cluster_centers_ = centers
         self.labels_ = labels

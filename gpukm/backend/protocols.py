@@ -40,6 +40,9 @@ class Device(Protocol):
     def stream(self) -> object:
         """What orders this thread's work. An array that is kept may be used only under an equal one."""
 
+    def finish(self) -> None:
+        """Wait for this thread's work, so that another GPU may copy its results."""
+
     def free_bytes(self) -> int | None:
         """Memory that a job may fill, or None where the operating system decides."""
 
@@ -59,7 +62,10 @@ class Device(Protocol):
         """Whether this is an array in this device's memory."""
 
     def to_device(self, array: Array) -> Array:
-        """A host array, or one of this device's, here and in C order. It is copied only if it must be."""
+        """An array, here and in C order. It is copied only if it must be.
+
+        A GPU also takes an array in C order from another GPU, once that has finished it.
+        """
 
     def to_host(self, array: Array) -> Array: ...
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gpukm.backend.arithmetic import fixed_point, limbs
 from gpukm.backend.types import Array, Rounding
+from gpukm.data import mirrors
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.poisson import Drawn, PoissonSampling
@@ -38,6 +40,7 @@ class Assignment:
         self.data = data
         self._parts = data.shards.derive(ShardAssignment)
         self._versions = count()
+        self._mirrors: dict[int, mirrors.Mirror] = {}
         self._set_rule(centers, None)
 
     def _set_rule(self, centers: Centers, labels: Array | None) -> None:
@@ -67,8 +70,22 @@ class Assignment:
 
     def sums(self) -> ExactSums:
         data, grid = self.data, self.data.stats.grid
-        parts = self._ask(lambda part, rule: part.sums(rule, grid))
+        if len(data.layout.row_ranges) > 1 and not data.layout.home.device.is_host:
+            parts = self._mirrored_sums()
+        else:
+            parts = self._ask(lambda part, rule: part.sums(rule, grid))
         return ExactSums(parts, grid, data.layout, Rounding(data.dtype, data.metric.normalizes))
+
+    def _mirrored_sums(self) -> list[Array]:
+        """Each GPU's counts, on the first."""
+        layout, grid = self.data.layout, self.data.stats.grid
+        old, self._mirrors = self._mirrors, {}  # an update that fails halfway must leave none behind
+        held = [mirror.stamp for mirror in old.values()]
+        own, *updates = self._ask(lambda part, rule: part.sum_update(rule, grid, held))
+        for index, update in enumerate(updates):
+            receive = partial(mirrors.receive, layout.home.device, old.get(index), update)
+            self._mirrors[index] = layout.with_room(receive)
+        return [own.counts, *(mirror.counts for mirror in self._mirrors.values())]
 
     def labels(self) -> Array:
         return self._per_row(ShardAssignment.labels)

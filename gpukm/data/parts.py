@@ -91,8 +91,15 @@ class Layout(NamedTuple):
             self.home.device.release_memory()
 
     def shared(self, centers: Centers) -> Centers:
-        """Centres that every shard can read: the others cannot read the home device."""
-        return centers if len(self.row_ranges) == 1 else centers.on_host()
+        """Centres that every shard can read. Several GPUs copy them from the first."""
+        device = self.home.device
+        if len(self.row_ranges) == 1:
+            return centers
+        if device.is_host or not device.holds(centers.values):
+            return centers.on_host()
+        in_order = device.to_device(centers.values)
+        device.finish()
+        return centers if in_order is centers.values else Centers(in_order, centers.version)
 
     def join_rows(self, answers: Sequence[list[Array]]) -> list[Array]:
         """Join the shards' arrays, which have an entry for each of their rows.

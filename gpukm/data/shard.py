@@ -25,7 +25,7 @@ class Shard:
         """`is_home` says that answers are used on this device. `selection` holds ascending row numbers."""
         self.reader = reader
         self.backend = reader.backend
-        self._is_home = is_home
+        self.is_home = is_home
         self._selection = selection
         self.n_rows = reader.n_rows
         if selection is not None:
@@ -33,7 +33,7 @@ class Shard:
 
     def view(self, rows: np.ndarray) -> Shard:
         """This shard's part of these ascending rows of the data set, each of weight 1."""
-        return Shard(self.reader, self._is_home, rows if self._selection is None else self._selection[rows])
+        return Shard(self.reader, self.is_home, rows if self._selection is None else self._selection[rows])
 
     def run(self, operation: Callable[[Shard], Result]) -> Result:
         """Call an operation on this shard's device.
@@ -58,7 +58,7 @@ class Shard:
 
     def export(self, array: Array) -> Array:
         """An array from this device, where the data set can merge it with the other shards' answers."""
-        return array if self._is_home else self.backend.device.to_host(array)
+        return array if self.is_home else self.backend.device.to_host(array)
 
     def blocks(self, with_values: bool = True) -> Iterator[LocatedBlock]:
         """One pass over the rows. Without values, blocks may have only their weights and scales."""
@@ -82,7 +82,7 @@ class Shard:
         if not parts:
             return None
         device = self.backend.device
-        can_stay = self._is_home and not device.is_host and len({part.dtype for part in parts}) == 1
+        can_stay = self.is_home and not device.is_host and len({part.dtype for part in parts}) == 1
         if can_stay and all(map(device.holds, parts)):
             return parts[0] if len(parts) == 1 else device.xp.concatenate(parts)
         return stack_rows(list(map(on_host, parts)))
@@ -90,7 +90,7 @@ class Shard:
     def join(self, parts: Iterable[tuple[slice, tuple[Array, ...]]], on_device: bool = True) -> list[Array]:
         """Join each block's arrays into exported arrays for the whole shard."""
         device = self.backend.device
-        on_device = on_device and self._is_home
+        on_device = on_device and self.is_home
         xp = device.xp if on_device else np
         joined: list[Array] = []
         for place, arrays in parts:

@@ -6,7 +6,7 @@ that is lost or runs out of memory can be made again and asked again.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from gpukm.backend.arithmetic import fixed_point
 from gpukm.backend.arithmetic.limbs import Grid, LimbSums
 from gpukm.backend.arithmetic.metric import reported_labels
 from gpukm.backend.types import Array, PreparedCenters, RowState
+from gpukm.data import mirrors
 from gpukm.data.block_reader import Budget, LocatedBlock
 from gpukm.data.centers import Centers
 from gpukm.data.poisson import Drawn, PoissonSampling, draw_blocks
@@ -59,6 +60,7 @@ class _Memory:
     prepared: PreparedCenters | None = None
     sums: LimbSums | None = None  # of the rows in `state.counted`
     costs: Array | None = None  # squared distances under that rule
+    sent: mirrors.Mirror | None = None
 
 
 class ShardAssignment:
@@ -126,6 +128,15 @@ class ShardAssignment:
         sums = self._pass(rule, grid).sums
         assert sums is not None
         return self.shard.export(sums.counts)
+
+    def sum_update(self, rule: Rule, grid: Grid, held: Collection[int]) -> mirrors.Update:
+        """The sums, for a GPU that holds mirrors with these stamps."""
+        memory = self._pass(rule, grid)
+        assert memory.sums is not None
+        if self.shard.is_home:
+            return mirrors.Update(-1, memory.sums.counts)
+        memory.sent, update = mirrors.send(self.shard.backend.device, memory.sums.counts, memory.sent, held)
+        return update
 
     def labels(self, rule: Rule) -> list[Array]:
         xp = self.shard.backend.device.xp

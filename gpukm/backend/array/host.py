@@ -24,6 +24,9 @@ class Host:
     def stream(self) -> None:
         return None
 
+    def finish(self) -> None:
+        """Nothing is queued."""
+
     def free_bytes(self) -> None:
         return None
 

@@ -25,8 +25,11 @@ USABLE_SHARE = 0.9
 
 PER_THREAD_STREAM = 2  # the handle that stands for another stream in each thread
 
-SMALLEST_NORMAL = 2.0**-126
-SUBNORMAL_STEP = 2.0**-149
+# CuPy's own casts flush float32 subnormals to zero. These instructions keep them.
+EXACT_CASTS = {
+    ("float32", "float64"): 'asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x))',
+    ("float64", "float32"): 'asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x))',
+}
 
 
 class Gpu:
@@ -39,6 +42,10 @@ class Gpu:
         self.float32_is_exact = all(
             os.environ.get(name, "0") == "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")
         )
+        self._casts = {
+            (source, target): cupy.ElementwiseKernel(f"{source} x", f"{target} y", code, f"cast_to_{target}")
+            for (source, target), code in EXACT_CASTS.items()
+        }
         with self.activate():
             self._uploader = Uploader(cupy)
             self.begin_job(self.free_bytes())
@@ -49,6 +56,9 @@ class Gpu:
     def stream(self) -> object:
         stream = self.xp.cuda.get_current_stream()
         return stream, stream.ptr == PER_THREAD_STREAM and threading.get_ident()
+
+    def finish(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
 
     def free_bytes(self) -> int:
         pool = self.xp.get_default_memory_pool()
@@ -84,29 +94,28 @@ class Gpu:
     def to_device(self, array: Array) -> Array:
         if self.holds(array):
             return self.xp.ascontiguousarray(array)
+        if isinstance(array, self.xp.ndarray):
+            return self._from_peer(array)
         slot_bytes = self._slot_bytes
         # CuPy stages an array in pinned memory of its whole size, and keeps that memory.
         if array.nbytes > slot_bytes // 8 and array.nbytes // len(array) <= slot_bytes:
             return self._uploader.upload(array, slot_bytes)
         return self.xp.asarray(array, order="C")
 
+    def _from_peer(self, array: Any) -> Array:
+        assert array.flags.c_contiguous
+        copy = self.xp.empty(array.shape, array.dtype)
+        copy.data.copy_from_device_async(array.data, array.nbytes)
+        self.finish()  # the other GPU may reuse the memory as soon as this returns
+        return copy
+
     def to_host(self, array: Any) -> Array:
         return array.get()
 
     def convert(self, values: Array, dtype: type | np.dtype) -> Array:
-        """CuPy's casts flush float32 subnormals to zero, so those go by way of their bits."""
-        xp = self.xp
         if values.dtype == dtype:
             return values
         if values.dtype.name == "bfloat16":
             return self.convert((values.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
-        cast = values.astype(dtype)
-        if (values.dtype, dtype) == (np.float32, np.float64):
-            steps = values.view(np.int32) & 0x7FFFFFFF
-            return xp.where(steps < 1 << 23, xp.copysign(steps * SUBNORMAL_STEP, cast), cast)
-        if (values.dtype, dtype) == (np.float64, np.float32):
-            sizes = xp.minimum(xp.abs(values), SMALLEST_NORMAL)
-            bits = cast.view(np.int32)
-            tiny = xp.rint(sizes / SUBNORMAL_STEP).astype(np.int32) | (bits & -(1 << 31))
-            return xp.where(sizes < SMALLEST_NORMAL, tiny, bits).view(np.float32)
-        return cast
+        cast = self._casts.get((values.dtype.name, np.dtype(dtype).name))
+        return cast(values) if cast else values.astype(dtype)

@@ -104,3 +104,19 @@ def test_a_model_prepares_its_centres_once_for_each_stream():
         cupy.machine.local.stream = cupy.cuda.Stream(non_blocking=True)
         model.predict(X)
         assert counts["prepare_centers"] == 1
+
+
+def test_gpus_exchange_only_centres_and_the_sums_that_changed():
+    """A hundred clusters are at rest from the start, and two go on trading rows."""
+    rng = np.random.default_rng(0)
+    start = np.repeat(np.r_[0, 0.01, 100 * np.arange(1, 101)][:, None], 20, axis=1)
+    X = rng.permutation(np.concatenate([start[2:], start[2:], rng.random((400, 1)) * np.ones(20)]))
+    counts = []
+    for max_iter in (2, 3):
+        with simulated(kernels=False) as cupy:
+            model = fit(X, start, ["cuda:0", "cuda:1"], max_iter=max_iter, tol=0)
+            counts.append(cupy.machine.counts)
+        assert_matches_cpu(model, X)
+    iteration = counts[1] - counts[0]
+    assert start.nbytes < iteration["bytes between cards"] < 1.1 * start.nbytes
+    assert iteration["bytes up"] + iteration["bytes down"] < start.nbytes / 4

@@ -192,7 +192,14 @@ class ndarray:
 
     @property
     def data(self):
-        return types.SimpleNamespace(ptr=self.host.ctypes.data, array=self)
+        def copy_from_device_async(source, size):
+            assert size == self.nbytes == source.array.nbytes
+            self.machine.counts["bytes between cards"] += size
+            np.copyto(self.machine.unwrap(self), source.array.host)
+
+        return types.SimpleNamespace(
+            ptr=self.host.ctypes.data, array=self, copy_from_device_async=copy_from_device_async
+        )
 
     @property
     def T(self):
@@ -342,6 +349,10 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90):
         contiguous = np.ascontiguousarray(host, dtype)
         return array if contiguous is host else machine.allocate(contiguous)
 
+    def elementwise_kernel(inputs, output, code, name):
+        assert "cvt." in code and "ftz" not in code, "the double knows only casts that keep subnormals"
+        return lambda x: machine.call(np.ndarray.astype, (x, output.split()[0]), {}, flush=False)
+
     def from_dlpack(array):
         with Device(machine, array.__dlpack_device__()[1]):
             return array.__dlpack__(stream=current_stream().ptr or 1)
@@ -389,6 +400,7 @@ def cupy_double(n_devices=2, memory=1 << 28, capability=90):
         __version__=real.__version__,
         cuda=cuda,
         ndarray=ndarray,
+        ElementwiseKernel=elementwise_kernel,
         empty=empty,
         asarray=asarray,
         ascontiguousarray=ascontiguousarray,
