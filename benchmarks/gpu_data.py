@@ -2,7 +2,7 @@
 
 import statistics
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,10 @@ from benchmarks.measure import timed
 from gpukm.backend.cuda.discovery import import_cupy
 from gpukm.utils.spans import spans
 
-KINDS = ("blobs", "noise")
+KINDS = ("blobs", "groups", "noise")
+N_GROUPS = 32
+# Groups' means are as far apart as scikit-learn's `make_blobs` draws them.
+GROUP_SPREAD = 5.8
 BATCH_VALUES = 1 << 25
 
 
@@ -35,13 +38,14 @@ SHAPES = (
 
 
 def generate(shape: Shape, kind: str) -> Any:
-    """Float32 rows on the GPU: standard normal, or that around k standard normal means."""
+    """Float32 rows on the GPU: standard normal noise, around k near means or a few dozen far ones."""
     rng = import_cupy().random.default_rng(0)
     X = rng.standard_normal((shape.n_rows, shape.n_features), dtype=np.float32)
-    if kind == "blobs":
-        means = rng.standard_normal((shape.k, shape.n_features), dtype=np.float32)
+    if kind != "noise":
+        n_means, spread = (shape.k, 1) if kind == "blobs" else (N_GROUPS, GROUP_SPREAD)
+        means = spread * rng.standard_normal((n_means, shape.n_features), dtype=np.float32)
         for span in spans(shape.n_rows, BATCH_VALUES // shape.n_features):
-            X[span] += means[rng.integers(0, shape.k, size=span.stop - span.start)]
+            X[span] += means[rng.integers(0, n_means, size=span.stop - span.start)]
     return X
 
 
@@ -90,14 +94,28 @@ def measure_limits(size: int) -> Limits:
     return Limits(2 * values.nbytes / copy, 2 * size**3 / product)
 
 
-def wrong_labels(X: Any, centers: Any, labels: Any) -> int:
-    """Count the rows for which float64 finds a strictly nearer centre."""
-    cupy, wrong = import_cupy(), 0
-    centers, labels = cupy.asarray(centers).astype(np.float64), cupy.asarray(labels)
+def _judged(X: Any, centers: Any) -> Iterator[tuple[slice, Any, Any]]:
+    """Yield runs of rows in float64, each with its nearest centres."""
     lengths = (centers * centers).sum(axis=1)
     for span in spans(len(X), BATCH_VALUES // max(centers.shape)):
         rows = X[span].astype(np.float64)
-        nearest = (lengths - 2 * rows @ centers.T).argmin(axis=1)
-        given, best = (rows - centers[choice] for choice in (labels[span], nearest))
-        wrong += int(((given * given).sum(axis=1) > (best * best).sum(axis=1)).sum())
-    return wrong
+        yield span, rows, centers[(lengths - 2 * rows @ centers.T).argmin(axis=1)]
+
+
+def _squared(differences: Any) -> Any:
+    return (differences * differences).sum(axis=1)
+
+
+def wrong_labels(X: Any, centers: Any, labels: Any) -> int:
+    """Count the rows for which float64 finds a strictly nearer centre."""
+    cupy = import_cupy()
+    centers, labels = cupy.asarray(centers).astype(np.float64), cupy.asarray(labels)
+    return sum(
+        int((_squared(rows - centers[labels[span]]) > _squared(rows - nearest)).sum())
+        for span, rows, nearest in _judged(X, centers)
+    )
+
+
+def inertia(X: Any, centers: Any) -> float:
+    centers = import_cupy().asarray(centers).astype(np.float64)
+    return sum(float(_squared(rows - nearest).sum()) for _, rows, nearest in _judged(X, centers))

@@ -33,11 +33,16 @@ def _gpukm(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
     return _estimator_fit(KMeans, X, start, max_iter, tol=0, device="cuda")
 
 
-def _gpukm_kernels(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
-    """Refuses to pass the array code's figures off as those of the kernels."""
+def require_kernels() -> None:
+    """Refuse to pass the array code's figures off as those of the kernels."""
     if fault := kernel_fault(None):
         raise RuntimeError(fault)
-    return _gpukm(X, start, max_iter)
+
+
+def _gpukm_kernels(X: Any, start: np.ndarray, max_iter: int) -> Outcome:
+    outcome = _gpukm(X, start, max_iter)
+    require_kernels()
+    return outcome
 
 
 def _scikit_learn(X: Any, start: np.ndarray, max_iter: int) -> Outcome:

@@ -10,6 +10,16 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that need a real GPU: by their path, or by a name that starts with "test_real"."""
+    for item in items:
+        paths = getattr(item, "callspec", None) and item.callspec.params.values()
+        is_on_gpu = any(isinstance(path, str) and path in ("real", "cupy", "triton") for path in paths or ())
+        if is_on_gpu or (item.name.startswith("test_real_") and item.path.parent.name == "cuda"):
+            item.add_marker("gpu")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """A GPU runner with a broken driver or package must not pass by skipping."""
