@@ -31,6 +31,8 @@ def use_every_kernel() -> None:
     X = np.random.default_rng(0).random((4000, 24))
     # Dense kernels serve every dtype. Sparse ones are compiled for each of these two.
     _use_estimators(X)
+    wide = np.tile(X[:600], 40)  # its sums are large enough to be added cluster by cluster
+    gpukm.KMeans(300, init=wide[:300], max_iter=1, device="cpu").fit(wide)
     for dtype in (np.float64, np.float32):
         _use_estimators(sparse.csr_array(X * (X > 0.7), dtype=dtype))
 

@@ -10,12 +10,15 @@ from gpukm.algorithm.state import Run
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
+from gpukm.data.source import on_host
 
 ROWS_PER_CENTER = 64
 MIN_ROWS = 8192
 MAX_VALUES = 1 << 23
 SCOUT_ROWS_PER_CENTER = 8
 MIDDLE_ROWS = 63
+MAX_ROUGH_CENTERS = 2048
+MAX_ROUGH_COST = 0.5
 
 
 def sample_size(n_features: int, n_clusters: int, effort: int = 1) -> int:
@@ -37,11 +40,16 @@ def coreset(data: Dataset, n_clusters: int, size: int, run: Run) -> Sample:
     run.report("sampling", 0, 2)
     rng = run.rng("sampling")
     rough = Assignment(data, _middle(data, rng))
+    n_clusters = min(n_clusters, MAX_ROUGH_CENTERS)
     scouts = sensitivity_sample(rough, SCOUT_ROWS_PER_CENTER * n_clusters + 512, rng)
     # Too few distinct rows give repeated centres, and every row would tie among them.
     chosen = np.unique(greedy_rows(scouts, n_clusters, rng, run.silent(), candidates_per_center=2))
     run.report("sampling", 1, 2)
-    rough.update(data.centers_at(scouts.data.take(chosen)))
+    centers = data.centers_at(scouts.data.take(chosen))
+    # If rows are hardly nearer to the rough centres than to the middle, a pass would hardly change their
+    # chances.
+    if Assignment(scouts.data, centers).cost() < MAX_ROUGH_COST * rough.cost():
+        rough.update(centers)
     return sensitivity_sample(rough, size, rng)
 
 
@@ -53,3 +61,17 @@ def _middle(data: Dataset, rng: np.random.RandomState) -> Centers:
         rows = uniform_rows(data, MIDDLE_ROWS, rng).rows
     points = data.points(data.take(rows))
     return Centers(data.xp.sort(points, axis=0)[len(rows) // 2][None].copy())
+
+
+def rare_clusters(data: Dataset, sample: Sample, assignment: Assignment, batch_size: int) -> np.ndarray:
+    """Marks those with under one row in a batch, and with at least half of their rows in a smaller sample.
+
+    The sample places such a centre better than batches could.
+    """
+    k = len(assignment.centers)
+    if len(sample.rows) == data.stats.n_weighted_rows:
+        return np.zeros(k, bool)
+    labels = on_host(assignment.labels())
+    shares = np.bincount(labels, sample.weights, k) / data.stats.total_weight
+    is_well_sampled = 2 * np.bincount(labels, minlength=k) >= shares * data.stats.n_weighted_rows
+    return (shares > 0) & (shares * batch_size < 1) & is_well_sampled

@@ -12,13 +12,16 @@ from gpukm.data.centers import Centers
 from gpukm.data.sums import Move
 
 
-def lloyd(assignment: Assignment, stop: StoppingRule) -> Iterator[Centers]:
+def lloyd(assignment: Assignment, rule: StoppingRule) -> Iterator[Centers]:
     """Move each centre to the mean of its rows, give each row its nearest centre, and repeat."""
+    move = move_to_means(assignment)
     while True:
-        move = move_to_means(assignment)
         assignment.update(move.centers)
         yield move.centers
-        if stop(move):
+        if rule.is_last(move):
+            return
+        move = move_to_means(assignment)
+        if rule.is_needless(move):
             return
 
 
@@ -31,11 +34,11 @@ def move_to_means(assignment: Assignment) -> Move:
         return move
     empty = np.flatnonzero(move.weights == 0)
     far = assignment.farthest(len(empty))
-    n_taken = np.count_nonzero(far.costs > data.metric.rounding_cost(data.dtype))
+    n_taken = int(np.count_nonzero(far.costs > data.metric.rounding_cost(data.dtype)))
     if n_taken:
         points = data.points(data.take(far.rows[:n_taken]))
         sums = sums.with_rows_moved(points, far.weights[:n_taken], far.labels[:n_taken], empty[:n_taken])
-        move = sums.means(centers)
+        move = sums.means(centers)._replace(n_refilled=n_taken)
     # Spare centres repeat others, so another pass would be all ties. Handing back the same centres spares it.
     is_unchanged = not move.shifts.any() and data.xp.array_equal(move.centers.values, centers.values)
     return move._replace(centers=centers) if is_unchanged else move

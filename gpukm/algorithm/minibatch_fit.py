@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.algorithm.coreset import coreset
-from gpukm.algorithm.fit import Fit, FitConfig, best_of, first_centers
+from gpukm.algorithm.config import FitConfig
+from gpukm.algorithm.coreset import coreset, rare_clusters
+from gpukm.algorithm.fit import Fit, best_of
 from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.minibatch import MiniBatchState, absorb, reassign_starved
 from gpukm.algorithm.refinement import refine
-from gpukm.algorithm.sampling import Sample, batch_rows
+from gpukm.algorithm.sampling import batch_rows
+from gpukm.algorithm.start import first_centers
 from gpukm.algorithm.state import Run
-from gpukm.algorithm.stopping import ordered_sum, shift_at_most
+from gpukm.algorithm.stopping import StoppingRule, ordered_sum
 from gpukm.data.assignment import Assignment
 from gpukm.data.batches import batches
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
-from gpukm.data.source import on_host
 from gpukm.data.variance import mean_variance
 
 # The mean of fewer costs than this is too noisy to set a record that later ones must beat.
@@ -69,22 +70,13 @@ def best_start(data: Dataset, config: FitConfig, batching: MiniBatchConfig, run:
     def start(restart: int) -> Fit:
         own_run = run._replace(restart=restart)
         centers = first_centers(data, config, sample, own_run)
-        return Fit(
-            Assignment(sample.data, refine(sample.data, centers, 1, own_run) if refines else centers), 0
-        )
+        assignment = refine(sample.data, centers, 1, own_run) if refines else Assignment(sample.data, centers)
+        return Fit(assignment, 0)
 
     best = best_of(map(start, range(config.n_init))).assignment
-    if config.init != "k-means++" or len(sample.rows) == data.stats.n_weighted_rows:
+    if config.init != "k-means++":
         return Start(best.centers)
-    return Start(best.centers, _rare_clusters(data, sample, best, batching.batch_size))
-
-
-def _rare_clusters(data: Dataset, sample: Sample, assignment: Assignment, batch_size: int) -> np.ndarray:
-    """Those with under one row in a batch, and with at least half of their rows in the sample."""
-    labels, k = on_host(assignment.labels()), len(assignment.centers)
-    weights = np.bincount(labels, sample.weights, k) / data.stats.total_weight
-    n_rows = weights * data.stats.n_weighted_rows
-    return (weights > 0) & (weights * batch_size < 1) & (2 * np.bincount(labels, minlength=k) >= n_rows)
+    return Start(best.centers, rare_clusters(data, sample, best, batching.batch_size))
 
 
 class _CostHistory:
@@ -121,7 +113,7 @@ def fit_in_batches(
     if batching.batch_size >= data.n_rows:  # with every row at hand, nothing needs remembering
         assignment = Assignment(data, start.centers)
         centers, n_steps = converge(
-            lloyd(assignment, shift_at_most(tolerance)), config.max_iter, run, "iterating"
+            lloyd(assignment, StoppingRule(tolerance)), config.max_iter, run, "iterating"
         )
         weights = absorb(assignment, MiniBatchState(centers, np.zeros(len(centers))))[0].weights
         return MiniBatchState(centers, weights, data.n_rows * n_steps, n_steps), assignment.inertia()

@@ -15,7 +15,7 @@ from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.relocation import cheapest_merges, merged_values, separate_pairs, split_points
 from gpukm.algorithm.state import Run
-from gpukm.algorithm.stopping import gain_at_most
+from gpukm.algorithm.stopping import StoppingRule
 from gpukm.data.assignment import Assignment, ClusterTotals
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
@@ -23,6 +23,8 @@ from gpukm.data.dataset import Dataset
 ITERATIONS = 5  # after each split and each merge
 # A round that saves less than this share of the cost has failed, and the next one moves half as many.
 MIN_GAIN = 1e-4
+MIN_KEPT_GAIN = 1e-6  # less may be the same clusters under other numbers, rounded another way
+MIN_ROUGH_GAIN = 5e-3
 SPLIT_STEP = 0.1
 
 # For each unit of effort. Work is rows times centres times columns, counted once a round.
@@ -34,17 +36,24 @@ PAIRS_PER_ROUND = 25_000
 MIN_CLUSTERS_TO_INSPECT = 4
 
 
-def refine(sample: Dataset, centers: Centers, effort: int, run: Run) -> Centers:
+def refine(sample: Dataset, centers: Centers, effort: int, run: Run, is_rough: bool = False) -> Assignment:
+    """If the result `is_rough`, as annealing will follow, rounds end as soon as one gains little."""
+    assignment = Assignment(sample, centers)
     n_pairs = sample.n_rows * len(centers)
     n_rounds = effort * int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * sample.n_features), 2)))
     n_blind_rounds = n_pairs // PAIRS_PER_ROUND if effort == 1 else n_rounds
     if len(centers) == 1 or (len(centers) < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
-        return centers
-    rounds = _rounds(Assignment(sample, centers), effort, n_blind_rounds, run)
-    return converge(rounds, 1 + n_rounds, run, "refining")[0]
+        return assignment
+    best, _ = converge(
+        _rounds(assignment, effort, n_blind_rounds, is_rough, run), 1 + n_rounds, run, "refining"
+    )
+    assignment.update(best)
+    return assignment
 
 
-def _rounds(best: Assignment, effort: int, n_blind_rounds: int, run: Run) -> Iterator[Centers]:
+def _rounds(
+    best: Assignment, effort: int, n_blind_rounds: int, is_rough: bool, run: Run
+) -> Iterator[Centers]:
     """Yield the best centres so far: after a few plain iterations, and then after each round."""
     _iterate(best, 2 * ITERATIONS, MIN_GAIN * best.cost(), run)
     yield best.centers
@@ -57,10 +66,13 @@ def _rounds(best: Assignment, effort: int, n_blind_rounds: int, run: Run) -> Ite
     while best.cost() and (number < n_blind_rounds or _is_lopsided(best, totals)):
         trial = _breathe(best, totals, n_moved, run.rng("refining", number), run)
         has_failed = trial.cost() > best.cost() * (1 - MIN_GAIN)
-        if trial.cost() < best.cost():
+        is_last = is_rough and trial.cost() > best.cost() * (1 - MIN_ROUGH_GAIN)
+        if trial.cost() < best.cost() * (1 - MIN_KEPT_GAIN):
             best = trial
             totals = best.cluster_totals()
         yield best.centers
+        if is_last:
+            return
         number += 1
         if has_failed and n_moved > 1:
             n_moved //= 2
@@ -72,7 +84,7 @@ def _rounds(best: Assignment, effort: int, n_blind_rounds: int, run: Run) -> Ite
 
 
 def _iterate(assignment: Assignment, max_iter: int, min_gain: float, run: Run) -> None:
-    converge(lloyd(assignment, gain_at_most(min_gain)), max_iter, run.silent(), "iterating")
+    converge(lloyd(assignment, StoppingRule(min_gain=min_gain)), max_iter, run.silent(), "iterating")
 
 
 def _breathe(

@@ -18,6 +18,7 @@ from gpukm.data.source import on_host
 # Rows drawn from a cluster that is to be split. It gets none, and stays whole, once in e**5 times.
 DRAWS_PER_SPLIT = 5
 MAX_CENTERS_TO_TABULATE = 48
+MIN_OUTLIER_SHARE = 1.0  # of an average cluster's cost
 
 
 class Merges(NamedTuple):
@@ -95,3 +96,30 @@ def merged_values(data: Dataset, centers: Centers, merges: Merges, dropped: np.n
         means = xp.where(means.any(axis=1, keepdims=True), means, values[kept])
     values[kept] = means
     return values
+
+
+def serve_far_rows(assignment: Assignment) -> None:
+    """Give a row a centre of its own wherever it costs more than merging two clusters would add."""
+    data = assignment.data
+    while True:
+        move = assignment.sums().means(assignment.centers)
+        k, cost = len(move.centers), assignment.cost()
+        far = assignment.farthest(k // 2)
+        gains = far.costs * far.weights
+        # Comparing the centres takes time, and a row that costs so little beside a cluster is no outlier.
+        if not len(gains) or gains.max() < MIN_OUTLIER_SHARE * cost / k:
+            return
+        merges = cheapest_merges(data, move.centers, move.weights)
+        order = np.argsort(-gains, kind="stable")
+        n_outliers = np.count_nonzero(gains >= MIN_OUTLIER_SHARE * cost / k)
+        # Several spare centres may share one region, and only one of their pairs can merge in a round.
+        dropped = separate_pairs(merges, (int(n_outliers) + 1) // 2)
+        order = order[: len(dropped)]
+        pays = gains[order] > 2 * merges.losses[dropped]
+        if not pays.any():
+            return
+        values = merged_values(data, move.centers, merges, dropped[pays])
+        values[dropped[pays]] = data.centers_at(data.take(far.rows[order[pays]])).values
+        assignment.update(Centers(values))
+        if assignment.cost() > cost * (1 - MIN_OUTLIER_SHARE / k):
+            return

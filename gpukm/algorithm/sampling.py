@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, groupby, islice
 from types import ModuleType
 from typing import NamedTuple
 
@@ -83,10 +83,10 @@ def draw_by_mass(masses: Array, n_draws: int, rng: np.random.RandomState, xp: Mo
     return xp.searchsorted(running, xp.asarray(1 - rng.random_sample(n_draws)) * running[-1])
 
 
-def batch_rows(data: Dataset, size: int, rngs: Streams) -> Iterator[np.ndarray]:
+def batch_rows(data: Dataset, size: int, rngs: Streams, first_step: int = 0) -> Iterator[np.ndarray]:
     """Yield the ascending rows of one batch after another. A row's chance is in proportion to its weight."""
     n_batches = max(ROWS_PER_DRAW // size, 1)
-    for rng in map(rngs, count()):
+    for rng in map(rngs, count(first_step)):
         if data.stats.is_evenly_weighted(data.n_rows):
             yield from (
                 np.sort(rng.randint(data.n_rows, size=size, dtype=np.int64)) for _ in range(n_batches)
@@ -95,3 +95,26 @@ def batch_rows(data: Dataset, size: int, rngs: Streams) -> Iterator[np.ndarray]:
             rows, weights, _ = uniform_rows(data, 4 * n_batches * size, rng)
             drawn = rows[draw_by_mass(weights, n_batches * size, rng, np)]
             yield from np.sort(drawn.reshape(n_batches, size), axis=1)
+
+
+def shuffled_batches(data: Dataset, sizes: list[int], rngs: Streams) -> Iterator[np.ndarray]:
+    """Like `batch_rows`, but evenly weighted rows are not drawn again until all have had their turn.
+
+    The rows are cut into as many runs as a batch has rows, and each run gives its rows in turn from a random
+    place. So a batch covers sorted data evenly, and no permutation of all rows is made.
+    """
+    for number, (size, equal_sizes) in enumerate(groupby(sizes)):
+        n_batches = len(list(equal_sizes))
+        if not data.stats.is_evenly_weighted(data.n_rows):
+            yield from islice(batch_rows(data, size, rngs, first_step=number << 32), n_batches)
+            continue
+        rng = rngs(number)
+        edges = np.arange(size + 1) * data.n_rows // size
+        starts, lengths = edges[:-1], np.diff(edges)
+        batches_per_epoch = -(-data.n_rows // size)
+        for step in range(n_batches):
+            if step % batches_per_epoch == 0:
+                places = (rng.random_sample(size) * lengths).astype(np.int64)
+            yield starts + places
+            places += 1
+            places[places == lengths] = 0

@@ -6,6 +6,8 @@ Seeding", 2007). It adds several centres a round, as in Bahmani et al., "Scalabl
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpukm.algorithm.sampling import Sample, draw_by_mass, uniform_rows
@@ -13,11 +15,13 @@ from gpukm.algorithm.state import Run
 from gpukm.backend.arithmetic import fixed_point
 from gpukm.backend.types import Array
 from gpukm.data import queries
+from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.source import on_host
 
 CANDIDATES_PER_CENTER = 8
+MAX_FLAT_CENTERS = 4096
 MAX_CANDIDATES = 256  # in a round
 MAX_CANDIDATE_VALUES = 1 << 22
 # Candidates are drawn by the costs at the start of a round. Once this share of those has been saved, the rest
@@ -43,6 +47,54 @@ def greedy_rows(
     candidates_per_center: int = CANDIDATES_PER_CENTER,
 ) -> np.ndarray:
     """The places in the sample of `n_clusters` rows. They are distinct, unless it has too few that differ."""
+    seed = _greedy_rows if n_clusters <= MAX_FLAT_CENTERS else _rows_by_region
+    return np.resize(seed(sample, n_clusters, rng, run, candidates_per_center), n_clusters)
+
+
+def _rows_by_region(
+    sample: Sample, n_clusters: int, rng: np.random.RandomState, run: Run, trials: int
+) -> np.ndarray:
+    """Seed √k regions, and then each region by itself, so that the work grows as k√k and not as k²."""
+    data = sample.data
+    first = _greedy_rows(sample, math.isqrt(n_clusters), rng, run.silent(), trials)
+    regions = Assignment(data, data.centers_at(data.take(first)))
+    labels = on_host(regions.labels())
+    sizes = np.bincount(labels, minlength=len(first))
+    members = np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1])
+    # In the plane, the best number of centres for a region follows the root of its cost. With many columns
+    # it follows the cost itself (Zador's theorem). This lies between.
+    costs = regions.cluster_totals().costs
+    needs = np.sqrt(costs) * (np.sqrt(np.sqrt(costs)) if data.n_features > 3 else 1.0)
+    chosen = [np.empty(0, np.intp)] * len(first)
+    room = sizes.copy()
+    while (n_missing := n_clusters - sum(map(len, chosen))) and room.any():
+        held = np.array(list(map(len, chosen)))
+        for region, n_more in enumerate(_apportion(n_missing, needs, room, held == 0).tolist()):
+            if n_more:
+                rows = members[region]
+                own = Sample(data.gather(rows, sample.weights[rows]), rows, sample.weights[rows])
+                count = len(chosen[region]) + n_more
+                chosen[region] = rows[_greedy_rows(own, count, rng, run.silent(), trials)]
+                # Fewer than asked for means that the region has no more rows that differ.
+                room[region] = len(rows) - count if len(chosen[region]) == count else 0
+                run.report("seeding", sum(map(len, chosen)), n_clusters)
+    return np.concatenate(chosen)
+
+
+def _apportion(count: int, needs: np.ndarray, room: np.ndarray, lacks_any: np.ndarray) -> np.ndarray:
+    """Share out up to `count` centres: one to each region that lacks any, and the rest by need."""
+    shares = np.minimum(lacks_any, room)
+    while (n_left := count - int(shares.sum())) > 0 and (has_room := shares < room).any():
+        running = (has_room * (needs * has_room / max(needs[has_room].max(), 5e-324) + 1e-9)).cumsum()
+        shares = np.minimum(
+            shares + np.diff((running / running[-1] * n_left).astype(np.int64), prepend=0), room
+        )
+    return shares
+
+
+def _greedy_rows(
+    sample: Sample, n_clusters: int, rng: np.random.RandomState, run: Run, candidates_per_center: int
+) -> np.ndarray:
     data, xp = sample.data, sample.data.xp
     weights = xp.asarray(sample.weights)
     max_candidates = max(min(MAX_CANDIDATES, MAX_CANDIDATE_VALUES // data.n_features), 2)
@@ -63,7 +115,7 @@ def greedy_rows(
             candidates[_most_gainful(gains, count, MAX_SAVED_SHARE * fixed_point.total(masses, xp))]
         )
         chosen = np.concatenate([chosen, added])
-    return np.resize(chosen, n_clusters)
+    return chosen
 
 
 def _is_tiny(data: Dataset, n_centers: int) -> bool:

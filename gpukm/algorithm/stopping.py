@@ -1,14 +1,12 @@
-"""When centres have stopped moving."""
+"""When Lloyd's algorithm has done enough."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.data.sums import Move
-
-StoppingRule = Callable[[Move], bool]
 
 
 def ordered_sum(values: np.ndarray) -> float:
@@ -16,11 +14,21 @@ def ordered_sum(values: np.ndarray) -> float:
     return float(values.cumsum()[-1])
 
 
-def shift_at_most(tolerance: float) -> StoppingRule:
-    """scikit-learn's rule. Sums are exact, so when no label changes the shift is exactly zero."""
-    return lambda move: ordered_sum(move.shifts) <= tolerance
+class StoppingRule(NamedTuple):
+    """By default, go on until no label changes. Sums are exact, so the shift is then exactly zero."""
 
+    max_shift: float = 0.0
+    min_gain: float | None = None
 
-def gain_at_most(cost: float) -> StoppingRule:
-    """Moving a centre to its mean lowers the cost by its cluster's weight times its squared shift."""
-    return lambda move: ordered_sum(move.weights * move.shifts) <= cost
+    def is_last(self, move: Move) -> bool:
+        """scikit-learn's rule, for a move that has been made."""
+        return ordered_sum(move.shifts) <= self.max_shift
+
+    def is_needless(self, move: Move) -> bool:
+        """For a move that would cost another pass.
+
+        A mean lowers the cost by its weight times its squared shift.
+        """
+        if self.min_gain is None or move.n_refilled:
+            return False
+        return ordered_sum(move.weights * move.shifts) <= self.min_gain

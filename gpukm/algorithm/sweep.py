@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpukm.algorithm import scores
-from gpukm.algorithm.coreset import coreset
-from gpukm.algorithm.fit import FitConfig, best_of, finish, fits
+from gpukm.algorithm.config import FitConfig
+from gpukm.algorithm.coreset import coreset, sample_size
+from gpukm.algorithm.fit import best_of, finish, fits
 from gpukm.algorithm.lloyd import move_to_means
 from gpukm.algorithm.sampling import uniform_rows
 from gpukm.algorithm.state import Run
@@ -20,14 +21,14 @@ from gpukm.data.source import on_host
 
 def fit_each(data: Dataset, config: FitConfig, counts: list[int], run: Run) -> Iterator[Assignment]:
     """Drawing a sample takes several passes over all rows, so every k starts from that of the largest."""
-    size = config._replace(n_clusters=counts[-1]).n_sampled(data.n_features)
+    size = sample_size(data.n_features, counts[-1], max(config.effort, 1))
     run.report("sweeping", 0, len(counts))
     silent = run.silent()
     sample = coreset(data, counts[-1], size, silent).data if data.stats.n_weighted_rows > size else data
     for n_done, k in enumerate(counts, start=1):
         fit = best_of(fits(sample, config._replace(n_clusters=k), silent))
         if sample is not data:
-            fit = finish(data, fit.assignment.centers, config, silent)
+            fit = finish(Assignment(data, fit.assignment.centers), config, silent)
         yield fit.assignment
         run.report("sweeping", n_done, len(counts))
 
@@ -35,17 +36,17 @@ def fit_each(data: Dataset, config: FitConfig, counts: list[int], run: Run) -> I
 class Scorer:
     """Scores assignments of one data set. Holds what does not depend on the centres."""
 
-    def __init__(self, data: Dataset, sample_size: int, run: Run) -> None:
+    def __init__(self, data: Dataset, n_sampled: int, run: Run) -> None:
         self._data = data
         self._n_rows = data.stats.n_weighted_rows
         whole = Assignment(data, data.centers_at(data.take(np.arange(1))))
         whole.update(move_to_means(whole).centers)
         self._total_cost = whole.cost()
         self._weighted = draw(data, EVERY_WEIGHTED_ROW) if data.stats.weights else None
-        if self._n_rows <= sample_size:
+        if self._n_rows <= n_sampled:
             self._sample = draw(data, EVERY_WEIGHTED_ROW)
         else:
-            self._sample = uniform_rows(data, sample_size / 2, run.rng("sweeping"))
+            self._sample = uniform_rows(data, n_sampled / 2, run.rng("sweeping"))
         self._sample_labels: list[np.ndarray] = []
 
     def score(self, assignment: Assignment) -> tuple[float, float, float]:

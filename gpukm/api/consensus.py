@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.algorithm.fit import fits
+from gpukm.algorithm.start import plan
 from gpukm.algorithm.voting import count_votes, match_clusters
 from gpukm.api import display, parameters
 from gpukm.api.display import Column
@@ -76,7 +77,7 @@ def consensus(
     with observed_run(random_state, verbose) as run:
         rows = read_rows(X)
         request = request_for(k, config.n_passes, device, metric, memory_limit)
-        request = request._replace(n_sampled=config.n_sampled(rows.shape[1]))
+        request = request._replace(n_sampled=plan(config, *rows.shape).n_sampled)
         with opened_for_fit(rows, sample_weight, request) as data:
             runs = [
                 _Ballot(fit.inertia(), center_array(fit.centers, data), on_host(fit.labels()).astype(narrow))

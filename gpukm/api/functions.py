@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.algorithm import seeding
-from gpukm.algorithm.coreset import coreset
-from gpukm.algorithm.fit import FitConfig
+from gpukm.algorithm.config import FitConfig
+from gpukm.algorithm.coreset import coreset, sample_size
 from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import iterate
 from gpukm.algorithm.state import Run
-from gpukm.algorithm.stopping import shift_at_most
+from gpukm.algorithm.stopping import StoppingRule
 from gpukm.api import parameters
 from gpukm.api.arrays import read_centers
 from gpukm.api.inputs import read_rows
@@ -74,7 +74,7 @@ def kmeans_plusplus(
     trials = seeding.CANDIDATES_PER_CENTER if n_local_trials is None else n_local_trials
     trials = parameters.whole_number("n_local_trials", trials, alternative="None or ")
     rows = read_rows(X)
-    n_sampled = config.n_sampled(rows.shape[1])
+    n_sampled = sample_size(rows.shape[1], config.n_clusters)
     request = request_for(config.n_clusters, config.n_passes, device, metric, memory_limit)
     with opened_for_fit(rows, sample_weight, request._replace(n_sampled=n_sampled)) as data:
         sample = coreset(data, config.n_clusters, n_sampled, run)
@@ -123,7 +123,7 @@ def steps(
 
 def _steps(assignment: Assignment, max_iter: int) -> Iterator[Step]:
     data = assignment.data
-    states = iterate(lloyd(assignment, shift_at_most(0.0)), max_iter, Run(seed=0), "iterating")
+    states = iterate(lloyd(assignment, StoppingRule()), max_iter, Run(seed=0), "iterating")
     previous = np.empty(0)
     with closing(data):
         for iteration in range(max_iter + 1):

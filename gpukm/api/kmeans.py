@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpukm.algorithm.fit import best_of, fits
+from gpukm.algorithm.start import plan
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
 from gpukm.api.inputs import read_rows
@@ -114,7 +115,7 @@ class KMeans(CenterModel):
         with observed_run(self.random_state, self.verbose) as run:
             rows = read_rows(X)
             request = self._request(config.n_clusters, config.n_passes)
-            request = request._replace(n_sampled=config.n_sampled(rows.shape[1]))
+            request = request._replace(n_sampled=plan(config, *rows.shape).n_sampled)
             with self._fitting(X, rows, sample_weight, request) as data:
                 assignment, n_iter = best_of(fits(data, with_init(config, self.init, data, X), run))
                 inertia = assignment.inertia()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithm.fit import FitConfig, Init
+from gpukm.algorithm.config import FitConfig, Init
 from gpukm.api import parameters
 from gpukm.api.arrays import read_centers
 from gpukm.api.inputs import as_floats

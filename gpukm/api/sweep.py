@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from gpukm.algorithm import coreset
 from gpukm.algorithm.sweep import Scorer, fit_each
 from gpukm.api import display, parameters
 from gpukm.api.display import Column
@@ -120,7 +121,9 @@ def sweep(
     with observed_run(random_state, verbose) as run:
         rows = read_rows(X)
         request = request_for(counts[-1], len(counts) * config.n_passes, device, metric, memory_limit)
-        request = request._replace(n_sampled=config.n_sampled(rows.shape[1]))
+        request = request._replace(
+            n_sampled=coreset.sample_size(rows.shape[1], counts[-1], max(config.effort, 1))
+        )
         with opened_for_fit(rows, sample_weight, request) as data:
             scorer = Scorer(data, sample_size, run)
             centers = {}

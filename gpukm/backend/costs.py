@@ -54,7 +54,8 @@ MIN_BYTE_FEATURES = 20  # narrower rows gain nothing from the int8 screen
 MIN_BYTE_CENTERS = 16  # with fewer, rounding the rows to bytes costs more than it saves
 COLUMNS_PER_CENTER = 12  # with more columns for each centre, turning rows into lanes does not pay
 MIN_CENTERS_TO_SKIP = 48
-MIN_ROWS_PER_CENTER = 4  # with fewer, finding each centre's neighbours costs more than skipping saves
+MAX_SHARE_NEAR_PIVOTS = 0.4  # of the centres, that a typical row may still see if pivots are to pay
+MIN_PAIRS_TO_NARROW = 8  # exact distances to each centre that repay a float32 copy of the centres
 MAX_DIRECT_TRANSFORM_FEATURES = 256  # wider rows are quicker by a matrix product
 MAX_PRIVATE_SUMS_BYTES = 1 << 21  # up to this size, each thread adds to its own copy of the sums
 
@@ -80,6 +81,17 @@ def sum_cycles(n_limbs: int, n_features: int) -> float:
 def direct_cycles(n_rows: int, n_clusters: int, n_features: int) -> float:
     """For all exact distances of a block, less what a screen would spend on preparing the centres."""
     return n_clusters * (n_rows * (10 + n_features / 3) - n_features)
+
+
+def min_rows_per_center(n_features: int) -> int:
+    """With fewer in a task, finding each centre's neighbours costs more than skipping the others saves."""
+    return 4 if n_features < MIN_BYTE_FEATURES else 32
+
+
+def pivot_count(n_rows: int, n_clusters: int) -> int:
+    """How many of the centres serve as pivots where rows have no labels yet; 0 if too few could pay."""
+    is_large = n_clusters >= 4096 and n_rows >= 1 << 15
+    return min(n_clusters // 16, n_rows // 128) if is_large else 0
 
 
 def sorting_cost_in_centers(n_features: int) -> float:

@@ -17,6 +17,7 @@ from gpukm.backend.arithmetic.limbs import LimbSums
 from gpukm.backend.types import (
     Array,
     Block,
+    Groups,
     MagnitudeRange,
     PreparedCenters,
     Rounding,
@@ -101,11 +102,13 @@ class Kernels(Protocol):
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
         """The int32 indices (n, count) of each row's nearest centres, nearest first.
 
         `validate` is for rows that nobody has checked, and raises if a value is out of range. It is called
-        unless the search itself proves that none is.
+        unless the search itself proves that none is. `groups` are for checked rows, and each has `count`
+        centres or more.
         """
 
     def transform(self, block: Block, prepared: PreparedCenters, dtype: np.dtype[Any]) -> Array:

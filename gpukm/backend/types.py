@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -70,6 +72,23 @@ class RowState(NamedTuple):
 
     def part(self, rows: slice) -> RowState:
         return RowState(*(array[rows] for array in self))
+
+
+class Groups(NamedTuple):
+    """Which centres each row of a block may see. The rows are in order of group."""
+
+    row_starts: np.ndarray  # on the host: each group's first row, and then the end
+    member_starts: np.ndarray  # on the host: the same for `members`
+    members: Array  # int32: the centres, group after group, and ascending in each
+
+    def pairs(self) -> Iterator[tuple[slice, Array]]:
+        """The rows and the centres of each group that has rows."""
+        row_edges = pairwise(self.row_starts.tolist())
+        for (start, stop), (first, last) in zip(
+            row_edges, pairwise(self.member_starts.tolist()), strict=True
+        ):
+            if stop > start:
+                yield slice(start, stop), self.members[first:last]
 
 
 class MagnitudeRange(NamedTuple):

@@ -15,11 +15,15 @@ from gpukm.data import mirrors
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.poisson import Drawn, PoissonSampling
+from gpukm.data.probes import Probes
 from gpukm.data.shard_assignment import FarRows, Rule, ShardAssignment
 from gpukm.data.source import on_host
 from gpukm.data.sums import ExactSums
 
 Result = TypeVar("Result")
+
+# A label that keeps a row out of the sums of a new assignment. Nothing else may be asked of that assignment.
+NO_CLUSTER = -1
 
 
 class ClusterTotals(NamedTuple):
@@ -36,19 +40,22 @@ class Assignment:
     question is asked, so that it can answer that too, and a file is read once.
     """
 
-    def __init__(self, data: Dataset, centers: Centers) -> None:
+    def __init__(self, data: Dataset, centers: Centers, probes: Probes | None = None) -> None:
+        """With `probes`, and until the first `update`, a row sees only the centres of its nearest groups."""
         self.data = data
         self._parts = data.shards.derive(ShardAssignment)
         self._versions = count()
         self._mirrors: dict[int, mirrors.Mirror] = {}
-        self._set_rule(centers, None)
+        self._set_rule(centers, None, probes)
 
-    def _set_rule(self, centers: Centers, labels: Array | None) -> None:
+    def _set_rule(self, centers: Centers, labels: Array | None, probes: Probes | None = None) -> None:
         self.centers = centers
         layout = self.data.layout
         if labels is not None and len(layout.row_ranges) > 1:
             labels = on_host(labels)
-        self._rule = Rule(next(self._versions), layout.shared(centers), labels)
+        if probes:
+            probes = probes._replace(group_centers=layout.shared(probes.group_centers))
+        self._rule = Rule(next(self._versions), layout.shared(centers), labels, probes)
         self._cost: float | None = None
 
     def _ask(self, question: Callable[[ShardAssignment, Rule], Result]) -> list[Result]:
@@ -61,7 +68,7 @@ class Assignment:
 
     def update(self, centers: Centers) -> None:
         """Give each row its nearest centre. The less they have moved, the less work that takes."""
-        if centers.version != self.centers.version or self._rule.labels is not None:
+        if centers.version != self.centers.version or not self._rule.is_nearest:
             self._set_rule(centers, None)
 
     def set_labels(self, centers: Centers, labels: Array) -> None:

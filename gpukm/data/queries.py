@@ -71,6 +71,17 @@ def squared_distances(data: Dataset, centers: Centers, labels: Array | None = No
     return _per_row(data, centers, query, at_home=True)[0]
 
 
+def weights(data: Dataset) -> Array:
+    def answer(shard: Shard) -> list[Array]:
+        ones = shard.backend.device.xp.ones
+        return shard.join(
+            (place, (ones(place.stop - place.start) if block.weights is None else block.weights,))
+            for block, place, _, _ in shard.blocks(with_values=False)
+        )
+
+    return data.layout.home.device.to_device(data.layout.join_rows(data.map(answer))[0])
+
+
 # For users. Rows are checked as they are read, and results follow the metric.
 
 

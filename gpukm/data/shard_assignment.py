@@ -21,6 +21,7 @@ from gpukm.data import mirrors
 from gpukm.data.block_reader import Budget, LocatedBlock
 from gpukm.data.centers import Centers
 from gpukm.data.poisson import Drawn, PoissonSampling, draw_blocks
+from gpukm.data.probes import Probes
 from gpukm.data.shard import Shard
 
 # `Kernels.distances` is right to this share even where it does not keep the fixed order.
@@ -33,6 +34,11 @@ class Rule(NamedTuple):
     version: int  # differs from that of any other rule that the assignment has had
     centers: Centers
     labels: Array | None = None  # for all rows of the data set, in place of each row's nearest centre
+    probes: Probes | None = None  # limit the centres that each row sees
+
+    @property
+    def is_nearest(self) -> bool:
+        return self.labels is None and self.probes is None
 
 
 class FarRows(NamedTuple):
@@ -58,6 +64,7 @@ class _Memory:
     state: RowState
     version: int | None = None  # of the rule that the labels follow
     prepared: PreparedCenters | None = None
+    has_bounds: bool = False
     sums: LimbSums | None = None  # of the rows in `state.counted`
     costs: Array | None = None  # squared distances under that rule
     sent: mirrors.Mirror | None = None
@@ -89,7 +96,8 @@ class ShardAssignment:
         memory = self._recall(len(rule.centers))
         must_label = memory.version != rule.version
         if must_label:
-            previous = memory.prepared if rule.labels is None else None  # given labels have no bounds
+            previous = memory.prepared if rule.is_nearest and memory.has_bounds else None
+            memory.has_bounds = rule.is_nearest
             memory.prepared = kernels.prepare_centers(device.to_device(rule.centers.values), previous)
             memory.costs = None
         prepared = memory.prepared
@@ -105,7 +113,9 @@ class ShardAssignment:
                 state = memory.state if block.n_rows == self.shard.n_rows else memory.state.part(place)
                 if must_label and rule.labels is not None:
                     state.labels[:] = device.to_device(rule.labels[first_row : first_row + block.n_rows])
-                if must_label and rule.labels is None and len(rule.centers) > 1:
+                elif must_label and rule.probes:
+                    rule.probes.label(self.shard.backend, block, prepared, state.labels)
+                if must_label and rule.is_nearest and len(rule.centers) > 1:
                     kernels.assign(block, prepared, state, sums)
                 elif sums:
                     kernels.accumulate(block, state, sums)

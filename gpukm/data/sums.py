@@ -23,6 +23,7 @@ class Move(NamedTuple):
     shifts: np.ndarray  # the squared distance from the old centre
     weights: np.ndarray  # of the cluster's rows
     squared_lengths: np.ndarray  # of the mean before it was given length 1; only under the cosine metric
+    n_refilled: int = 0  # empty clusters that were given a row first
 
 
 class ExactSums:

@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
 from typing import IO
 
 import numpy as np
+
+from gpukm.utils.pools import ThreadPool
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def on_disk(blocks: Iterable[np.ndarray]) -> list[np.ndarray]:
         if is_mapped:
             parts += run
             continue
-        with scratch_file() as file, ThreadPoolExecutor(1, "gpukm-write") as writer:
+        with scratch_file() as file, ThreadPool(1, "gpukm-write") as writer:
             # Each block is written while the next is decoded.
             written = writer.submit(append, file, b"")
             for block in run:

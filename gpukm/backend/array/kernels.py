@@ -11,6 +11,7 @@ from gpukm.backend.arithmetic import limbs
 from gpukm.backend.arithmetic.exact import SMALLEST_SQUARED_LENGTH, interpolate, squared_lengths, unit_scales
 from gpukm.backend.arithmetic.limbs import LimbSums
 from gpukm.backend.arithmetic.metric import reported_distances
+from gpukm.backend.array.groups import nearest_by_group
 from gpukm.backend.array.host import HOST
 from gpukm.backend.array.pairwise import ExactDistances, Pairwise
 from gpukm.backend.protocols import Backend, Device
@@ -20,6 +21,7 @@ from gpukm.backend.types import (
     WEIGHTS,
     Array,
     Block,
+    Groups,
     MagnitudeRange,
     PreparedCenters,
     Rounding,
@@ -84,7 +86,10 @@ class ArrayKernels:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
+        if groups:
+            return nearest_by_group(self, block, prepared, count, groups, self._xp)
         if validate:
             validate()
         n_clusters, n_features = prepared.centers.shape

@@ -58,6 +58,16 @@ class Results(NamedTuple):
     n_nearest: int  # centres wanted for each row
 
 
+class Task(NamedTuple):
+    start: int
+    stop: int
+    has_bounds: bool  # the results hold the last pass's labels and bounds, so rows can be skipped
+    members: np.ndarray  # int32: the ascending centres that these rows may see, or empty for all
+    # If these are not empty, each tile is scored only against the centres near its rows' pivots.
+    pivots: np.ndarray  # int32: a centre for each row
+    radii: np.ndarray  # float32: the row is within this of its pivot, and of as many centres as are wanted
+
+
 @inlined
 def _stage_and_score(
     rows: Rows, screen: int, n_chosen: int, n_lines: int, panel: Panel, work: Workspace
@@ -128,33 +138,33 @@ def _rank_exactly(
 
 
 @inlined
-def _list_rows(
-    results: Results,
-    start: int,
-    stop: int,
-    has_bounds: bool,
-    skips_centers: bool,
-    panel: Panel,
-    work: Workspace,
-) -> tuple[np.ndarray, int]:
+def _list_rows(results: Results, task: Task, panel: Panel, work: Workspace) -> tuple[np.ndarray, int]:
     """The rows that need scoring, in the order to score them, and how many they are."""
-    n_active = stop - start
-    if has_bounds:
-        n_active = select_rows(
-            results.labels, results.upper, results.lower, start, stop, not skips_centers, panel, work
-        )
+    n_active = task.stop - task.start
+    has_pivots = len(task.pivots) > 0
+    if task.has_bounds:
+        labels, upper, lower, _ = results
+        n_active = select_rows(labels, upper, lower, task.start, task.stop, not has_pivots, panel, work)
     else:
         for place in range(n_active):
-            store(work.active, place, start + place)
+            store(work.active, place, task.start + place)
     order = work.active
     if n_active:
-        if skips_centers:
-            group_rows(results.labels, results.upper, n_active, len(panel.drifts), work)
+        if has_pivots and task.has_bounds:  # without bounds, the caller has sorted them
+            group_rows(task.pivots, task.radii, n_active, len(panel.drifts), work)
             order = work.grouped
         # The last tile, and the prefetch beyond it, repeat the last row.
         for place in range(n_active, n_active + 2 * TILE):
             store(order, place, peek(order, n_active - 1))
     return order, n_active
+
+
+@inlined
+def _choose_all(members: np.ndarray, n_clusters: int, work: Workspace) -> int:
+    n_chosen = len(members) or n_clusters
+    for slot in range(n_chosen):
+        store(work.chosen, slot, peek(members, slot) if len(members) else slot)
+    return n_chosen
 
 
 @inlined
@@ -195,7 +205,7 @@ def _screen_tile(
 
     Returns the rows that are still unsure, how many centres may win them, and any screen stepped up to.
     """
-    if screen == BYTES and n_chosen < MIN_BYTE_CENTERS * count:
+    if screen == BYTES and n_chosen < MIN_BYTE_CENTERS + 8 * (count - 1):
         screen = PRODUCTS
     error = panel.relative_error
     goes_along = n_chosen < MIN_BYTE_CENTERS and max(n_chosen, GROUP) * COLUMNS_PER_CENTER <= rows.n_features
@@ -268,30 +278,18 @@ def _write_tile(results: Results, order: np.ndarray, first: int, n_live: int, wo
 
 @compiled
 def assign(
-    rows: Rows,
-    centers: Rows,
-    panel: Panel,
-    work: Workspace,
-    results: Results,
-    start: int,
-    stop: int,
-    has_bounds: bool,
-    skips_centers: bool,
+    rows: Rows, centers: Rows, panel: Panel, work: Workspace, results: Results, task: Task
 ) -> tuple[int, int, bool]:
-    """Find the nearest centres of rows `start` to `stop`.
-
-    `has_bounds` says that `results` holds the last pass's labels and bounds, so that rows can be skipped.
-    With `skips_centers`, each tile is also scored only against the centres near its rows' own.
+    """Find the nearest centres of a task's rows.
 
     Returns the rows scored, the sum over them of the centres scored, and whether every row was in range.
     """
     n_clusters = centers.n_rows
-    order, n_active = _list_rows(results, start, stop, has_bounds, skips_centers, panel, work)
+    skips_centers = len(task.pivots) > 0
+    order, n_active = _list_rows(results, task, panel, work)
     if not n_active:
         return 0, 0, True
-    for center in range(n_clusters):
-        store(work.chosen, center, center)
-    n_chosen = n_clusters
+    n_chosen = _choose_all(task.members, n_clusters, work)
     n_scored = 0
     all_in_range = True
     cheapest = _cheapest_screen(rows.n_features, panel)
@@ -305,9 +303,10 @@ def assign(
         n_lines = locate_rows(rows, order, first, work)
 
         if skips_centers and first >= choose_from:
-            n_chosen, pivot = choose_centers(results.labels, results.upper, first, pivot, panel, work)
-            n_misses = n_misses + 1 if n_chosen == n_clusters else 0
-            if n_misses > 1:  # choosing has twice left nothing out, so try it ever less often
+            n_chosen, pivot = choose_centers(task.pivots, task.radii, order, first, pivot, panel, work)
+            n_misses = n_misses + 1 if n_chosen > n_clusters - n_clusters // 8 else 0
+            if n_misses > 1:  # choosing has twice left little out, so try it ever less often
+                n_chosen = _choose_all(task.members, n_clusters, work)
                 choose_from = first + n_misses * n_misses * TILE
                 store(work.lanes, SKIPPED, splat(INFINITY, TILE))
         for slot in range(n_chosen, n_chosen + GROUP):

@@ -35,6 +35,7 @@ from gpukm.backend.cpu.vector import (
     lane,
     lane_numbers,
     least_lane,
+    load,
     load_first,
     lowest_bit,
     maximum,
@@ -53,6 +54,7 @@ for _shared in (interpolate, product_error, sum_error, carry_limb, quotient):
 
 MAGNITUDE_BITS = 2**63 - 1
 EXPONENTS = 2048
+RUN_ROWS = 16
 
 
 @compiled
@@ -82,6 +84,10 @@ def distances(
 ) -> None:
     for place in range(start, stop):
         index = peek(picks, place) if len(picks) else place
+        if len(rows.picks):  # the processor cannot foresee scattered rows
+            upcoming = locate(rows, min(index + 2, rows.n_rows - 1))
+            for offset in range(0, rows.row_bytes, CACHE_LINE):
+                prefetch(upcoming + offset)
         store(result, place, exact_distance(rows, index, centers, peek(labels, place)))
 
 
@@ -155,11 +161,6 @@ def _move_row(
                 _add_at(sums, (old * n_limbs + limb) * width + column, width - column, 0 - piece)
 
 
-@inlined
-def _is_among(labels: Any, clusters: tuple[int, int]) -> Any:
-    return (labels > clusters[0] - 1) & (labels < clusters[1])
-
-
 @compiled
 def accumulate(
     rows: Rows,
@@ -171,33 +172,82 @@ def accumulate(
     queue: np.ndarray,
     start: int,
     stop: int,
-    clusters: tuple[int, int],
 ) -> None:
-    """Move changed rows into and out of a range of clusters. With all clusters, also update `counted`."""
-    is_whole = clusters[1] - clusters[0] == len(sums)
+    """Move each changed row between the sums in turn, and update `counted`."""
     lead = 2 + 16 * CACHE_LINE // (rows.row_bytes + CACHE_LINE)
     while start < stop:
         n_queued = 0
         while start < stop and n_queued <= len(queue) - 64:
-            news, olds = (
-                load_first(labels, start, stop - start, 64),
-                load_first(counted, start, stop - start, 64),
-            )
-            changed = bits((news != olds) & (_is_among(news, clusters) | _is_among(olds, clusters)))
+            news = load_first(labels, start, stop - start, 64)
+            changed = bits(news != load_first(counted, start, stop - start, 64))
             while changed:
                 store(queue, n_queued, start + lowest_bit(changed))
                 n_queued += 1
                 changed &= changed - 1
             start += 64
         for place in range(n_queued):
-            index, upcoming = peek(queue, place), locate(rows, peek(queue, min(place + lead, n_queued - 1)))
+            index = peek(queue, place)
+            upcoming = locate(rows, peek(queue, min(place + lead, n_queued - 1)))
             prefetch(upcoming + rows.row_bytes - 1)
-            new, old = peek(labels, index), peek(counted, index)
-            if is_whole:
-                store(counted, index, new)
-            else:
-                new, old = new if _is_among(new, clusters) else -1, old if _is_among(old, clusters) else -1
-            _move_row(rows, index, upcoming, weights, new, old, units, sums)
+            _move_row(rows, index, upcoming, weights, peek(labels, index), peek(counted, index), units, sums)
+            store(counted, index, peek(labels, index))
+
+
+@inlined
+def _add_terms(
+    terms: np.ndarray, count: int, units: np.ndarray, sums: np.ndarray, cluster: int, column: int
+) -> None:
+    """Add `count` vectors to a run of a cluster's columns, touching each of its limbs once."""
+    _, n_limbs, width = sums.shape
+    for limb in range(n_limbs - 1, -1, -1):
+        rounder = splat(peek(units, limb) * ROUNDER, LANES)
+        pieces = splat(0, LANES)
+        for place in range(0, count * LANES, LANES):
+            term = load(terms, place, LANES)
+            shifted = term + rounder
+            pieces += view(shifted, np.int64) - view(rounder, np.int64)
+            store(terms, place, term - (shifted - rounder))
+        _add_at(sums, (cluster * n_limbs + limb) * width + column, width - column, pieces)
+
+
+@compiled
+def accumulate_sorted(
+    rows: Rows,
+    picks: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    are_weights_signs: bool,
+    units: np.ndarray,
+    sums: np.ndarray,
+    addresses: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    """Add row `picks[i]` with weight `weights[i]` to cluster `labels[i]`. The labels are sorted.
+
+    Up to RUN_ROWS rows of a cluster go together. `addresses` has room for two such runs, and `terms` for
+    two vectors of each row in one.
+    """
+    n_features, first = rows.n_features, 0
+    while first < len(picks):
+        cluster, n_rows = peek(labels, first), 1
+        while n_rows < RUN_ROWS and first + n_rows < len(picks) and peek(labels, first + n_rows) == cluster:
+            n_rows += 1
+        for row in range(2 * n_rows):  # these rows, then as many to prefetch
+            store(addresses, row, locate(rows, peek(picks, min(first + row, len(picks) - 1))))
+        for column in range(0, n_features + 1, LANES):
+            is_weight_lane = lane_numbers(LANES) == n_features - column
+            for row in range(n_rows):
+                prefetch(peek(addresses, n_rows + row) + column * rows.item_bytes)
+                values = read(rows, peek(addresses, row), column, LANES) * row_scale(
+                    rows, peek(picks, first + row)
+                )
+                values = where(is_weight_lane, 1.0, within(values, n_features - column))
+                weight = splat(peek(weights, first + row), LANES)
+                store(terms, row * LANES, weight * values)
+                if not are_weights_signs:
+                    store(terms, (n_rows + row) * LANES, product_error(weight, values, weight * values))
+            _add_terms(terms, n_rows if are_weights_signs else 2 * n_rows, units, sums, cluster, column)
+        first += n_rows
 
 
 @inlined

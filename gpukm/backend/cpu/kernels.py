@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpukm.backend import costs
-from gpukm.backend.arithmetic.exact import LANES, LARGEST_VALUE
+from gpukm.backend.arithmetic.exact import LANES
 from gpukm.backend.arithmetic.limbs import LimbSums
-from gpukm.backend.arithmetic.screen import LONGEST
 from gpukm.backend.array.kernels import HOST_ARRAYS
 from gpukm.backend.cpu import exact, threads
-from gpukm.backend.cpu.assign import Results, assign
+from gpukm.backend.cpu.assign import Results
 from gpukm.backend.cpu.prepared import CpuCenters
-from gpukm.backend.cpu.rows import NO_FLOATS, NO_PICKS, rows_of
-from gpukm.backend.cpu.sum_updater import SumUpdater
+from gpukm.backend.cpu.rows import NO_FLOATS, NO_PICKS, picked, rows_of
+from gpukm.backend.cpu.search import NO_BOUNDS, search, search_groups
+from gpukm.backend.cpu.sum_updater import SumUpdater, update_by_cluster
 from gpukm.backend.cpu.transform import ROWS_AT_ONCE, transform
-from gpukm.backend.cpu.workspace import MAX_TASK_ROWS, workspace_bytes, workspaces_for
-from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState
-from gpukm.utils.spans import spans
+from gpukm.backend.cpu.workspace import workspace_bytes
+from gpukm.backend.types import Array, Block, Groups, MagnitudeRange, PreparedCenters, Rounding, RowState
 
-NO_BOUNDS = np.empty(0, np.float32)
 # Float32 rounding over more columns than this leaves a screen nothing to rule out.
 MAX_SCREENED_FEATURES = 1 << 19
 
@@ -44,9 +41,7 @@ class NumbaKernels:
         return _arrays.load(values)
 
     def pick(self, block: Block, rows: Array) -> Block:
-        scales = None if block.scales is None else block.scales[rows]
-        picks = np.array(rows, np.int64) if block.picks is None else block.picks[rows]
-        return Block(block.values, None, scales, picks)
+        return picked(block, rows)
 
     def magnitudes(self, block: Block) -> MagnitudeRange:
         rows = rows_of(block)
@@ -69,13 +64,13 @@ class NumbaKernels:
         if not isinstance(prepared, CpuCenters):
             return _arrays.assign(block, prepared, state, sums)
         results = Results(state.labels, state.upper, state.lower, n_nearest=1)
-        if sums is not None and sums.counts.nbytes <= costs.MAX_PRIVATE_SUMS_BYTES:
+        if sums is not None and _are_small(sums):
             # Each thread sums the rows that it has just labelled, while they are still in its cache.
             updater = SumUpdater(block, state, sums)
-            _search(block, prepared, results, after_task=updater.update_rows)
+            search(block, prepared, results, after_task=updater.update)
             updater.merge()
             return
-        _search(block, prepared, results)
+        search(block, prepared, results)
         if sums is not None:
             self.accumulate(block, state, sums)
 
@@ -85,13 +80,18 @@ class NumbaKernels:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
         if not isinstance(prepared, CpuCenters):
-            return _arrays.nearest(block, prepared, count, validate)
+            return _arrays.nearest(block, prepared, count, validate, groups)
         labels = np.empty((block.n_rows, count), np.int32)
+        results = Results(labels.reshape(-1), NO_BOUNDS, NO_BOUNDS, count)
+        if groups:
+            search_groups(block, prepared, results, groups)
+            return labels
         if validate and count > 1:  # a row of NaN would have no leaders to rank
             validate()
-        all_in_range = _search(block, prepared, Results(labels.reshape(-1), NO_BOUNDS, NO_BOUNDS, count))
+        all_in_range = search(block, prepared, results)
         if validate and not all_in_range:
             validate()
         return labels
@@ -125,7 +125,12 @@ class NumbaKernels:
         in_fixed_order: bool = False,
     ) -> Array:
         source = rows_of(block)
-        centers = prepared.rows if isinstance(prepared, CpuCenters) else rows_of(Block(prepared.centers))
+        if isinstance(prepared, CpuCenters) and len(labels) >= costs.MIN_PAIRS_TO_NARROW * len(
+            prepared.centers
+        ):
+            centers = prepared.rows
+        else:
+            centers = rows_of(Block(prepared.centers))
         labels = np.ascontiguousarray(labels, np.int32)
         picks = NO_PICKS if rows is None else np.ascontiguousarray(rows, np.int64)
         result = np.empty(len(labels))
@@ -149,19 +154,12 @@ class NumbaKernels:
         return sum(threads.run(add, threads.split(len(words), cycles_each=4, tasks_per_core=1)))
 
     def accumulate(self, block: Block, state: RowState, sums: LimbSums) -> None:
+        if not _are_small(sums):
+            return update_by_cluster(block, state, sums)
         updater = SumUpdater(block, state, sums)
-        n_clusters, n_limbs, width = sums.counts.shape
-        cycles = 0.5 + _changed_share(state) * costs.sum_cycles(n_limbs, width - 1)
-        tasks = threads.split(block.n_rows, cycles, tasks_per_core=1)
-        if len(tasks) == 1 or sums.counts.nbytes <= costs.MAX_PRIVATE_SUMS_BYTES:
-            threads.run(updater.update_rows, tasks)
-            updater.merge()
-            return
-        # These sums are too large to copy for each thread, so each thread takes some of the clusters.
-        clusters = list(spans(n_clusters, -(-n_clusters // threads.allowed_cores())))
-        for rows in spans(block.n_rows, int(threads.LARGEST_TASK / cycles)):
-            threads.run(partial(updater.update_clusters, rows), clusters)
-        state.counted[:] = state.labels
+        cycles = 0.5 + _changed_share(state) * costs.sum_cycles(sums.grid.n_limbs, block.values.shape[1])
+        threads.run(updater.update, threads.split(block.n_rows, cycles, tasks_per_core=1))
+        updater.merge()
 
     def move_centers(
         self, sums: LimbSums, centers: Array, prior_weights: Array | None, rounding: Rounding
@@ -191,56 +189,13 @@ class NumbaKernels:
         return moved, table
 
 
+def _are_small(sums: LimbSums) -> bool:
+    return sums.counts.nbytes <= costs.MAX_PRIVATE_SUMS_BYTES
+
+
 def _changed_share(state: RowState) -> float:
     """About what share of the rows has a new label, judged by 256 of them."""
     step = len(state.labels) // 256 + 1
     if step < 8:
         return 1.0
     return (np.count_nonzero(state.labels[::step] != state.counted[::step]) + 0.5) / 256
-
-
-def _search(
-    block: Block,
-    prepared: CpuCenters,
-    results: Results,
-    after_task: Callable[[slice], None] = lambda _: None,
-) -> bool:
-    """Fill `results` for a block. Returns whether every value is sure to be in range."""
-    rows = rows_of(block)
-    n_clusters, n_features = prepared.centers.shape
-    # Shapes alone decide this, so a block never meets bounds that an earlier pass left unset.
-    is_tiny = costs.direct_cycles(rows.n_rows, n_clusters, n_features) < costs.SCREEN_SETUP_CYCLES
-    if is_tiny and results.n_nearest == 1:
-        all_in_range = exact.assign_directly(rows, prepared.rows, results.labels)
-        after_task(slice(0, rows.n_rows))
-        return all_in_range
-
-    has_bounds = len(results.upper) > 0 and prepared.has_bounds
-    skips_centers = (
-        has_bounds
-        and prepared.center_skipping.is_on
-        and n_clusters >= costs.MIN_CENTERS_TO_SKIP
-        and min(rows.n_rows, MAX_TASK_ROWS) >= costs.MIN_ROWS_PER_CENTER * n_clusters
-    )
-    panel = prepared.panel_with_columns if skips_centers else prepared.panel
-    centers = prepared.rows
-    workspaces = workspaces_for(n_clusters, n_features, results.n_nearest)
-
-    def run(task: slice) -> tuple[int, int, bool]:
-        work = workspaces.get(task.stop - task.start, n_clusters, n_features, results.n_nearest)
-        outcome = assign(
-            rows, centers, panel, work, results, task.start, task.stop, has_bounds, skips_centers
-        )
-        after_task(task)
-        return outcome
-
-    # Each task sorts its own rows by label. The longer it is, the more of a tile's rows share a label,
-    # and the fewer centres that tile needs.
-    tasks_per_core = 1 if skips_centers else 8
-    cycles = costs.assign_cycles(n_clusters, n_features)
-    tasks = threads.split(rows.n_rows, cycles, tasks_per_core, MAX_TASK_ROWS)
-    n_active, n_scored, are_in_range = zip(*threads.run(run, tasks), strict=True)
-    if skips_centers:
-        spent = sum(n_scored) + costs.sorting_cost_in_centers(n_features) * sum(n_active)
-        prepared.center_skipping.record(spent, budget=0.8 * n_clusters * sum(n_active))
-    return all(are_in_range) and LONGEST / panel.scale < LARGEST_VALUE

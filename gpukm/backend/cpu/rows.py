@@ -84,6 +84,13 @@ def rows_of(block: Block) -> Rows:
     )
 
 
+def picked(block: Block, rows: np.ndarray) -> Block:
+    """These rows of a block, each of weight 1, to be read where they lie."""
+    scales = None if block.scales is None else block.scales[rows]
+    picks = np.ascontiguousarray(rows, np.int64) if block.picks is None else block.picks[rows]
+    return Block(block.values, None, scales, picks)
+
+
 def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector access straddles two."""
     size = math.prod(shape) if isinstance(shape, tuple) else shape

@@ -115,7 +115,13 @@ def group_rows(
 
 @inlined
 def choose_centers(
-    labels: np.ndarray, upper: np.ndarray, first: int, pivot: int, panel: Panel, work: Workspace
+    labels: np.ndarray,
+    upper: np.ndarray,
+    order: np.ndarray,
+    first: int,
+    pivot: int,
+    panel: Panel,
+    work: Workspace,
 ) -> tuple[int, int]:
     """List the centres that may win a row of the tile, and bound each row's distance to the rest.
 
@@ -126,9 +132,9 @@ def choose_centers(
         store(work.marks, word, 0)
     row = 0
     while row < TILE:
-        label, run_start, radius = peek(labels, peek(work.grouped, first + row)), row, ZERO
-        while row < TILE and peek(labels, peek(work.grouped, first + row)) == label:
-            own_radius = peek(upper, peek(work.grouped, first + row))
+        label, run_start, radius = peek(labels, peek(order, first + row)), row, ZERO
+        while row < TILE and peek(labels, peek(order, first + row)) == label:
+            own_radius = peek(upper, peek(order, first + row))
             store(work.lanes, SKIPPED + row, own_radius)
             radius = max(radius, own_radius)
             row += 1

@@ -18,7 +18,7 @@ from gpukm.backend.cuda.launch import KernelFault
 from gpukm.backend.cuda.tables import GpuCenters
 from gpukm.backend.cuda.tiles import MAX_COUNT, RANKS_BY_COUNT, is_sifted
 from gpukm.backend.protocols import Device, Kernels
-from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState
+from gpukm.backend.types import Array, Block, Groups, MagnitudeRange, PreparedCenters, Rounding, RowState
 
 Result = TypeVar("Result")
 
@@ -114,11 +114,12 @@ class KernelsWithFallback:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
         if validate:
             validate()
         return self._run(
-            lambda kernels: kernels.nearest(block, prepared, count),
+            lambda kernels: kernels.nearest(block, prepared, count, groups=groups),
             lambda: self._check_screens(block, prepared, count),
         )
 

@@ -12,6 +12,7 @@ import numpy as np
 from gpukm.backend import costs
 from gpukm.backend.arithmetic import limbs
 from gpukm.backend.arithmetic.limbs import Grid, LimbSums
+from gpukm.backend.array.groups import nearest_by_group
 from gpukm.backend.cuda import exact_kernels, sum_kernels, tuning
 from gpukm.backend.cuda.card import Card
 from gpukm.backend.cuda.cascade import Cascade
@@ -21,7 +22,7 @@ from gpukm.backend.cuda.launch import Launcher, Variant, width
 from gpukm.backend.cuda.tables import GpuCenters, make_tables
 from gpukm.backend.cuda.tiles import MAX_COUNT, Tile, width_class
 from gpukm.backend.protocols import Kernels
-from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState
+from gpukm.backend.types import Array, Block, Groups, MagnitudeRange, PreparedCenters, Rounding, RowState
 
 # Few clusters would queue all rows at a few addresses, so their sums are spread over copies.
 SPREAD_COUNTERS = 1 << 18
@@ -119,7 +120,10 @@ class TritonKernels:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
+        if groups:
+            return nearest_by_group(self, block, prepared, count, groups, self._xp)
         if count > MAX_COUNT:
             return self._arrays.nearest(block, prepared, count, validate)
         if validate:

@@ -13,12 +13,23 @@ from gpukm.backend.arithmetic.exact import LANES, product_error
 from gpukm.backend.arithmetic.limbs import LimbSums
 from gpukm.backend.arithmetic.metric import reported_distances
 from gpukm.backend.arithmetic.screen import FLOAT64_UNIT, relative_error
+from gpukm.backend.array.changes import changes
+from gpukm.backend.array.groups import nearest_by_group
 from gpukm.backend.array.host import HOST
 from gpukm.backend.array.kernels import HOST_ARRAYS
 from gpukm.backend.array.pairwise import CANCELLED_SHARE
 from gpukm.backend.sparse import csr
 from gpukm.backend.sparse.csr import CsrRows
-from gpukm.backend.types import Array, Block, MagnitudeRange, PreparedCenters, Rounding, RowState, StoredRows
+from gpukm.backend.types import (
+    Array,
+    Block,
+    Groups,
+    MagnitudeRange,
+    PreparedCenters,
+    Rounding,
+    RowState,
+    StoredRows,
+)
 from gpukm.utils.lazy import lazy_property
 
 # A reported distance to a centre with more non-zeros than this is expanded: it is right to rounding, but
@@ -62,17 +73,6 @@ class SparseCenters(PreparedCenters):
         rounders = np.ldexp(2.0, np.frexp(csr.lane_sums(squares, stored))[1])
         high, low = split(squares, csr.spread(rounders, stored))
         return rounders, csr.lane_sums(high, stored), csr.lane_sums(low, stored)
-
-
-def changed_rows(block: Block, state: RowState) -> tuple[Array, Array, Array]:
-    """The rows to add to the sums, with their clusters and weights. A row that leaves has a negative one."""
-    arriving = np.flatnonzero(state.labels != state.counted)
-    leaving = arriving[state.counted[arriving] >= 0]
-    rows = np.concatenate([arriving, leaving])
-    labels = np.concatenate([state.labels[arriving], state.counted[leaving]]).astype(np.int64)
-    weights = np.ones(len(rows)) if block.weights is None else block.weights[rows]
-    weights[len(arriving) :] *= -1
-    return rows, labels, weights
 
 
 def _points(values: CsrRows, scales: Array | None) -> CsrRows:
@@ -168,7 +168,10 @@ class SparseArrayKernels:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
+        if groups:
+            return nearest_by_group(self, block, prepared, count, groups, np)
         assert isinstance(prepared, SparseCenters)
         if validate:
             validate()
@@ -236,11 +239,11 @@ class SparseArrayKernels:
         return _dense.total(values)
 
     def accumulate(self, block: Block, state: RowState, sums: LimbSums) -> None:
-        rows, labels, weights = changed_rows(block, state)
+        rows, labels, weights = changes(block, state, slice(0, block.n_rows))
         counts, grid = sums
         width = counts.shape[2]
         for span, points in _batches_of(block, rows, 0):
-            starts = labels[span] * (grid.n_limbs * width)
+            starts = labels[span].astype(np.int64) * (grid.n_limbs * width)
             places = csr.spread(starts, points) + points.indices
             factors = csr.spread(weights[span], points)
             products = factors * points.data

@@ -10,14 +10,17 @@ import numpy as np
 from gpukm.backend.arithmetic.exact import LANES
 from gpukm.backend.arithmetic.limbs import LimbSums
 from gpukm.backend.arithmetic.screen import FLOAT64_UNIT, relative_error
+from gpukm.backend.array.changes import changes
+from gpukm.backend.array.groups import nearest_by_group
 from gpukm.backend.cpu import threads
 from gpukm.backend.cpu.rows import NO_FLOATS, aligned_zeros
 from gpukm.backend.protocols import Kernels
 from gpukm.backend.sparse import loops
-from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SparseArrayKernels, SparseCenters, changed_rows
+from gpukm.backend.sparse.array import MAX_EXACT_NONZEROS, SparseArrayKernels, SparseCenters
 from gpukm.backend.types import (
     Array,
     Block,
+    Groups,
     MagnitudeRange,
     PreparedCenters,
     Rounding,
@@ -120,7 +123,10 @@ class SparseNumbaKernels:
         prepared: PreparedCenters,
         count: int,
         validate: Callable[[], object] | None = None,
+        groups: Groups | None = None,
     ) -> Array:
+        if groups:
+            return nearest_by_group(self, block, prepared, count, groups, np)
         assert isinstance(prepared, CompiledCenters)
         if validate:
             validate()
@@ -169,20 +175,15 @@ class SparseNumbaKernels:
         return self._dense.total(values)
 
     def accumulate(self, block: Block, state: RowState, sums: LimbSums) -> None:
-        rows, labels, weights = changed_rows(block, state)
-        if not len(rows):
-            return
         # Rows go cluster by cluster, which keeps the sums in cache and lets no two threads share any.
-        order = labels.argsort(kind="stable")
-        rows, labels, weights = rows[order], labels[order], weights[order]
+        rows, labels, weights = changed = changes(block, state, slice(0, block.n_rows)).by_cluster()
         tasks = threads.split(len(rows), 10 * sums.grid.n_limbs * (1 + _mean_row_size(block)))
-        edges = [*labels.searchsorted([labels[task.start] for task in tasks]), len(rows)]
         source = _rows_of(block)
 
         def run(task: slice) -> None:
             loops.accumulate(source, rows[task], labels[task], weights[task], sums.grid.units, sums.counts)
 
-        threads.run(run, list(map(slice, edges, edges[1:])))
+        threads.run(run, changed.whole_clusters(tasks))
         state.counted[:] = state.labels
 
     def move_centers(

@@ -1,0 +1,130 @@
+"""The start of a fit: one pipeline, whose stages the shape of the job switches on.
+
+1. A coreset stands for all rows.
+2. Greedy k-means++ seeds centres on it, and refinement moves them to where they are needed.
+3. On a large job with wide rows or very many centres, only some are seeded. Annealing grows them into k.
+4. Where Lloyd's rule would be trapped, Hartigan's goes on.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.algorithm import seeding
+from gpukm.algorithm.annealing import anneal
+from gpukm.algorithm.config import FitConfig
+from gpukm.algorithm.coreset import coreset, rare_clusters, sample_size
+from gpukm.algorithm.hartigan import hartigan
+from gpukm.algorithm.loop import converge
+from gpukm.algorithm.refinement import refine
+from gpukm.algorithm.sampling import Sample
+from gpukm.algorithm.state import Run
+from gpukm.data.centers import Centers
+from gpukm.data.dataset import Dataset
+
+MIN_WIDE_FEATURES = 16
+# Wider rows are mostly text. Their batches are sparse, yet every step would rewrite all the dense centres.
+MAX_ANNEALED_FEATURES = 4096
+MIN_ANNEALED_WORK = 5e8  # rows x centres x columns; below it, the steps' fixed cost rules
+MIN_ANNEALED_CENTERS = 16
+MAX_SEEDED_CENTERS = 2048
+# Seeding and refining m centres takes about this many times m² distances from a row to a centre.
+REFINING_PAIRS = 5000
+RARE_BATCH_ROWS_PER_CENTER = 4
+MAX_RARE_SHARE = 0.4
+
+# Hartigan's rule keeps about 160 bytes for each row, which only few rows or wide ones have room for.
+MAX_TRANSFERRED_ROWS = 1 << 18
+MIN_FEATURES_FOR_ANY_ROWS = 128
+# It gains little once clusters are large for their width, or after annealing unless they are small.
+TRAPPED_ROWS_PER_COLUMN = 4
+MAX_ANNEALED_TRAPPED_ROWS = 48
+MAX_TRANSFER_ROUNDS = 20
+MAX_ANNEALED_TRANSFER_ROUNDS = 6
+MIN_TRANSFER_GAIN = 1e-4
+ROUNDS_PER_SEARCH = 2
+
+
+class Plan(NamedTuple):
+    n_seeded: int
+    n_sampled: int  # 0 if the start needs no sample
+    anneals: bool
+
+
+def plan(config: FitConfig, n_rows: int, n_features: int) -> Plan:
+    k = config.n_clusters
+    is_seeded = config.init == "k-means++"
+    if not (is_seeded or config.effort):
+        return Plan(k, 0, anneals=False)
+    is_wide = n_features >= MIN_WIDE_FEATURES
+    is_large = k >= MIN_ANNEALED_CENTERS and n_rows * k * n_features >= MIN_ANNEALED_WORK
+    pays = n_features <= MAX_ANNEALED_FEATURES and ((is_wide and is_large) or k > MAX_SEEDED_CENTERS)
+    anneals = is_seeded and config.effort > 0 and pays
+    if anneals:
+        k = min(k, MAX_SEEDED_CENTERS)
+    if anneals and is_wide:  # as many as about one pass over all rows pays for
+        k = min(
+            k,
+            max(
+                math.isqrt(config.effort * n_rows * config.n_clusters // REFINING_PAIRS), MIN_ANNEALED_CENTERS
+            ),
+        )
+    return Plan(k, sample_size(n_features, k, max(config.effort, 1)), anneals)
+
+
+def first_centers(data: Dataset, config: FitConfig, sample: Sample | None, run: Run) -> Centers:
+    """The centres that `config.init` asks for."""
+    if isinstance(config.init, Centers):
+        return config.init
+    rng = run.rng("seeding")
+    if callable(config.init):
+        return config.init(rng)
+    if config.init == "random":
+        return data.centers_at(data.take(seeding.random_rows(data, config.n_clusters, rng)))
+    assert sample is not None
+    return data.centers_at(sample.data.take(seeding.greedy_rows(sample, config.n_clusters, rng, run)))
+
+
+def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None, run: Run) -> Centers:
+    centers = first_centers(data, config._replace(n_clusters=stages.n_seeded), sample, run)
+    if not (sample and config.effort):
+        return centers
+    refined = refine(sample.data, centers, config.effort, run, is_rough=stages.anneals)
+    centers = refined.centers
+    rows_per_center = data.stats.n_weighted_rows / config.n_clusters / config.effort
+    has_room = data.n_rows <= MAX_TRANSFERRED_ROWS or data.n_features >= MIN_FEATURES_FOR_ANY_ROWS
+    is_trapped = config.n_clusters > 1 and rows_per_center <= TRAPPED_ROWS_PER_COLUMN * data.n_features
+    if not stages.anneals:
+        return (
+            transfer(data if has_room else sample.data, centers, config.effort, run)
+            if is_trapped
+            else centers
+        )
+    is_rare = rare_clusters(data, sample, refined, RARE_BATCH_ROWS_PER_CENTER * config.n_clusters)
+    most_seeded = min(config.n_clusters, MAX_SEEDED_CENTERS)
+    if np.count_nonzero(is_rare) > MAX_RARE_SHARE * stages.n_seeded and stages.n_seeded < most_seeded:
+        # Outliers have taken many of the seeds, and others without one would drag centres about. Seed more.
+        stages = stages._replace(n_seeded=min(4 * stages.n_seeded, most_seeded))
+        size = sample_size(data.n_features, stages.n_seeded, config.effort)
+        return start(data, config, stages, coreset(data, stages.n_seeded, size, run), run)
+    centers = anneal(data, centers, is_rare, config.n_clusters, config.effort, run)
+    if is_trapped and has_room and rows_per_center <= MAX_ANNEALED_TRAPPED_ROWS:
+        return transfer(data, centers, config.effort, run, is_annealed=True)
+    return centers
+
+
+def transfer(data: Dataset, centers: Centers, effort: int, run: Run, is_annealed: bool = False) -> Centers:
+    """Hartigan's rule.
+
+    Annealed centres move so little that one search for each row's candidates is enough.
+    """
+    max_rounds = MAX_ANNEALED_TRANSFER_ROUNDS if is_annealed else MAX_TRANSFER_ROUNDS
+    rounds_per_search = max_rounds if is_annealed else ROUNDS_PER_SEARCH
+    rounds = hartigan(
+        data, centers, MIN_TRANSFER_GAIN / effort, rounds_per_search, partial(run.rng, "transferring")
+    )
+    return converge(rounds, max_rounds * effort, run, "transferring")[0]
