@@ -13,7 +13,7 @@ from gpukm.backend.cuda.grids import n_steps, padded
 from gpukm.backend.cuda.launch import Launch, width
 from gpukm.backend.cuda.tables import GpuCenters, first_error, second_error
 from gpukm.backend.cuda.tiles import NARROW, ON_CHIP, Tile, depth_for, is_sifted, ranks_for, second_tile
-from gpukm.backend.types import Array, Block, RowState
+from gpukm.backend.types import Array, Block, Groups, RowState
 
 # How many rows reach `screen`, `rescreen`, `sift` and `search`. Without `sift`, the last is unused.
 N_STAGES = 4
@@ -27,7 +27,7 @@ class Cascade:
     ) -> None:
         """`state.labels` may have several columns, for each row's nearest centres."""
         self._gpu, self._card, self._launch = gpu, card, launch
-        self._block, self._centers, self._tables = block, prepared.centers, prepared.tables
+        self._block, self._centers, self._tables = block, prepared.centers, prepared.tables(block)
         self._n_rows, self._n_features = block.values.shape
         self._padded_d = padded(self._n_features, depth_for(self._n_features))
         self._count = state.labels.size // self._n_rows
@@ -62,12 +62,30 @@ class Cascade:
             programs, slab = self._slab(tile, 2 * self._padded_d)
         if is_sifted(*self._centers.shape):
             kernels.append(screen_kernels.sift)
-        exact_args = self._centers.ravel(), self._count
         for kernel in kernels:
-            args = second_error(self._n_features), slab, self._tables.lows, *exact_args
-            self._screen(kernel, programs, tile, *args, RANKS=ranks_for(self._count))
-        programs = self._card.programs(self._n_rows, 1, 16)
-        self._launch(screen_kernels.search, programs, *self._stage_args(), *exact_args, CENTERS=64)
+            self._rescreen(kernel, programs, tile, slab)
+        self._search(None, None, 0)
+
+    def settle_by_groups(self, groups: Groups) -> None:
+        """Label all rows, each among the centres of its group. This takes the place of all other stages."""
+        tile = second_tile(min(self._n_features, 64), self._card.capability)  # groups have few centres
+        tile_starts = np.append(0, np.cumsum(-(-np.diff(groups.row_starts) // tile.rows)))
+        starts = np.concatenate([groups.row_starts, groups.member_starts, tile_starts]).astype(np.int32)
+        group_args = groups.members, self._gpu.to_device(starts), len(tile_starts) - 1
+        if self._n_features > NARROW:
+            programs, slab = self._slab(tile, 2 * self._padded_d)
+            self._rescreen(screen_kernels.rescreen_groups, programs, tile, slab, *group_args)
+        else:
+            self.queue(uses_bounds=False)
+        self._search(*group_args)
+
+    def _rescreen(self, kernel: Any, programs: int, tile: Tile, slab: Array | None, *more: Any) -> None:
+        args = second_error(self._n_features), slab, self._tables.lows, self._centers.ravel(), self._count
+        self._screen(kernel, programs, tile, *args, *more, RANKS=ranks_for(self._count))
+
+    def _search(self, *group_args: Any) -> None:
+        args = *self._stage_args(), self._centers.ravel(), self._count, *group_args
+        self._launch(screen_kernels.search, self._card.programs(self._n_rows, 1, 16), *args, CENTERS=64)
 
     def _slab(self, tile: Tile, n_columns: int) -> tuple[int, Array]:
         """A number of programs, and fp16 scratch for a tile of rows in each."""
@@ -82,7 +100,7 @@ class Cascade:
 
     def _screen(self, kernel: Any, programs: int, tile: Tile, *args: Any, **constants: int) -> None:
         tables = self._tables
-        table_args = tables.frame.origin_for(self._block), tables.table, tables.terms, width(self._padded_d)
+        table_args = tables.frame.row_origin, tables.table, tables.terms, width(self._padded_d)
         self._launch(
             kernel,
             programs,

@@ -17,7 +17,7 @@ from gpukm.backend.cuda.launch import KernelFault, is_aligned
 from gpukm.backend.cuda.tables import GpuCenters
 from gpukm.backend.cuda.tiles import MIN_SIFTED_CENTERS, NARROW, RANKS_BY_COUNT, Tile
 from gpukm.backend.protocols import Backend, Device
-from gpukm.backend.types import SIGNIFICAND_BITS, Array, Block, PreparedCenters, Rounding, RowState
+from gpukm.backend.types import SIGNIFICAND_BITS, Array, Block, Groups, PreparedCenters, Rounding, RowState
 
 # More than two tiles of rows, unless the rows are very wide.
 N_ROWS = 300
@@ -35,7 +35,6 @@ class Kind(NamedTuple):
     is_aligned: bool = False
     is_scaled: bool = False
     is_weighted: bool = False
-    has_single_origin: bool = False
     is_sifted: bool = False
     tile: Tile | None = None
     n_nearest: int = 1
@@ -68,13 +67,7 @@ def _sample(kind: Kind) -> tuple[Block, np.ndarray]:
     centers = np.resize(points, (n_centers, kind.n_features))
     centers[1:N_TWINS] = centers[0]
     centers[-2:] = centers[-4:-2] * (1 + 2.0**-16)
-    return Block(values, weights, scales), _suited(centers, kind)
-
-
-def _suited(centers: Array, kind: Kind) -> Array:
-    """These centres, so rounded that float32 holds the origin of their frame only if the kind asks for it."""
-    rounded = centers.astype(np.float32).astype(np.float64)
-    return rounded if kind.has_single_origin else rounded + np.abs(rounded).max() * 2.0**-40
+    return Block(values, weights, scales), centers.astype(np.float32).astype(np.float64)
 
 
 def _uploaded(device: Device, kind: Kind, block: Block) -> Block:
@@ -121,10 +114,11 @@ def _bounds_hold(
 ) -> bool:
     if not isinstance(prepared, GpuCenters):
         return True  # the array code keeps none
+    scale = device.to_host(prepared.tables(block).frame.scale)
     host = HOST_ARRAYS.kernels
     on_host = host.prepare_centers(centers)
     nearest, second = (
-        np.sqrt(host.distances(block, on_host, labels)) * prepared.tables.frame.scale
+        np.sqrt(host.distances(block, on_host, labels)) * scale
         for labels in host.nearest(block, on_host, 2).T
     )
     return bool(((device.to_host(state.upper) >= nearest) & (device.to_host(state.lower) <= second)).all())
@@ -150,10 +144,24 @@ def try_nearest(backend: Backend, kind: Kind, block: Block, centers: Array) -> I
     yield from _try_far_rows(backend, kind, block, centers)
 
 
+def try_groups(backend: Backend, kind: Kind, block: Block, centers: Array) -> Iterator[Any]:
+    """The first group has the twins and several tiles of centres, and the second has no rows."""
+    device, kernels = backend
+    block = block.part(slice(N_ROWS // 2))
+    k, least = len(centers), kind.n_nearest
+    members = np.concatenate([np.arange(k), np.arange(least), np.arange(k - 2 * least, k, 2)]).astype(
+        np.int32
+    )
+    row_starts = np.array([0, 5, 5, block.n_rows])
+    groups = Groups(row_starts, np.array([0, k, k + least, len(members)]), device.to_device(members))
+    prepared = kernels.prepare_centers(device.to_device(centers))
+    yield kernels.nearest(_uploaded(device, kind, block), prepared, kind.n_nearest, groups=groups)
+
+
 def _try_far_rows(backend: Backend, kind: Kind, block: Block, centers: Array) -> Iterator[Any]:
     """Centres so close together that the rows lie outside their frame's box, and reach the exact search."""
     device, kernels = backend
-    huddled = _suited(centers * 2.0**-36, kind)
+    huddled = centers * 2.0**-36
     prepared = kernels.prepare_centers(device.to_device(huddled))
     yield kernels.nearest(_uploaded(device, kind, block.part(slice(3))), prepared, kind.n_nearest)
 

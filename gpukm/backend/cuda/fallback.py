@@ -15,7 +15,6 @@ from gpukm.backend.cuda import notes
 from gpukm.backend.cuda.check import Kind, Trial, check
 from gpukm.backend.cuda.kernels import TritonKernels
 from gpukm.backend.cuda.launch import KernelFault
-from gpukm.backend.cuda.tables import GpuCenters
 from gpukm.backend.cuda.tiles import MAX_COUNT, RANKS_BY_COUNT, is_sifted
 from gpukm.backend.protocols import Device, Kernels
 from gpukm.backend.types import Array, Block, Groups, MagnitudeRange, PreparedCenters, Rounding, RowState
@@ -55,18 +54,17 @@ class KernelsWithFallback:
                     if trial is trials.try_assign:
                         notes.record_compiled(kind.n_features)
 
-    def _check_screens(self, block: Block, prepared: PreparedCenters, count: int) -> None:
+    def _check_screens(
+        self, block: Block, prepared: PreparedCenters, count: int, is_grouped: bool = False
+    ) -> None:
         if count > MAX_COUNT:
             return
-        assert isinstance(prepared, GpuCenters)
-        frame = prepared.tables.frame
-        kind = Kind.of(
-            block,
-            has_single_origin=frame.origin_for(block) is frame.single_origin,
-            is_sifted=is_sifted(*prepared.centers.shape),
-        )
+        most = min(most for most in RANKS_BY_COUNT if most >= count)
+        if is_grouped:
+            self._check_once(trials.try_groups, Kind.of(block, n_nearest=most))
+            return
+        kind = Kind.of(block, is_sifted=is_sifted(*prepared.centers.shape))
         if count > 1:
-            most = min(most for most in RANKS_BY_COUNT if most >= count)
             self._check_once(trials.try_nearest, kind._replace(n_nearest=most))
             return
         if self.tuned.tuner.is_due(block, len(prepared.centers)):
@@ -120,7 +118,7 @@ class KernelsWithFallback:
             validate()
         return self._run(
             lambda kernels: kernels.nearest(block, prepared, count, groups=groups),
-            lambda: self._check_screens(block, prepared, count),
+            lambda: self._check_screens(block, prepared, count, groups is not None),
         )
 
     def transform(self, block: Block, prepared: PreparedCenters, dtype: np.dtype[Any]) -> Array:

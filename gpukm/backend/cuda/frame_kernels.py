@@ -9,7 +9,7 @@ import triton.language as tl
 
 from gpukm.backend.arithmetic import screen as policy
 from gpukm.backend.cuda import tiles
-from gpukm.backend.cuda.exact_kernels import read
+from gpukm.backend.cuda.exact_kernels import INFINITY, read
 from gpukm.backend.cuda.launch import Value, jit
 
 PADDING = tl.constexpr(tiles.PADDING)
@@ -28,6 +28,7 @@ ROUNDING = tl.constexpr(2.0**-20)
 SPLIT_ROUNDING = tl.constexpr(policy.relative_error(0, policy.FLOAT32_UNIT) / 2)
 # Times the least error of split products, 2**-18, this is twice what a subnormal part may lose.
 SUBNORMAL_SHARE = tl.constexpr(2.0**-6)
+LARGEST_SINGLE = tl.constexpr(2.0**127)
 TINY = tl.constexpr(policy.UNDERFLOW**0.5)
 
 
@@ -96,6 +97,53 @@ def split_reach(squares: Value, d: Value) -> Value:
 
 
 @jit
+def _median(values: Value, n_values: Value) -> Value:
+    """The lower median of the first `n_values` rows of a tile, column by column."""
+    counts = tl.arange(0, values.shape[0])[:, None] < n_values
+    is_below = counts[:, None, :] & (values[:, None, :] < values[None, :, :])
+    n_below = tl.sum(is_below.to(tl.int32), 0)
+    return tl.max(tl.where(counts & (2 * n_below < n_values), values, -INFINITY), 0)
+
+
+@jit
+def place_frame(
+    centers: Value,
+    origin: Value,
+    single_origin: Value,
+    scale: Value,  # (1,) float64
+    k: Value,
+    d: Value,
+    is_single: Value,
+    SAMPLE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """The medians of `arithmetic.screen.frame_for`, taken here so that the host need not wait for them."""
+    step = tl.cdiv(k, SAMPLE)
+    n_sampled = tl.cdiv(k, step)
+    rows = tl.minimum(tl.arange(0, SAMPLE), n_sampled - 1)[:, None] * step
+    reach = tl.zeros((SAMPLE, DEPTH), tl.float64)
+    for start in range(0, d, DEPTH):
+        columns = start + tl.arange(0, DEPTH)
+        sample = read((centers, None), rows, columns[None, :], columns[None, :] < d, d, tl.float64)
+        middle = _median(sample, n_sampled)
+        single = tl.clamp(middle.to(tl.float32), -LARGEST_SINGLE, LARGEST_SINGLE)
+        middle = tl.where(is_single != 0, single.to(tl.float64), middle)
+        tl.store(origin + columns, middle, columns < d)
+        tl.store(single_origin + columns, single, columns < d)
+        reach = tl.maximum(reach, tl.abs(sample - middle[None, :]))
+    reaches = tl.max(reach, 1)[:, None]
+    # Negated, the lower median is the upper one.
+    typical = -tl.max(_median(-reaches, n_sampled))
+    typical = tl.where(typical > 0, typical, tl.max(reaches))
+    power = tl.where(typical > 0, 1022 - (typical.to(tl.int64, bitcast=True) >> 52), 0)
+    # The first cap keeps the exact distance's own underflow tiny. Within the second range, what overflows
+    # float32 is clamped anyway.
+    power = tl.minimum(power, 470)
+    power = tl.where(is_single != 0, tl.minimum(tl.maximum(power, -90), 90), power)
+    tl.store(scale, ((power + 1023) << 52).to(tl.float64, bitcast=True))
+
+
+@jit
 def prepare_centers(
     centers: Value,
     previous: Value,
@@ -116,6 +164,7 @@ def prepare_centers(
     indices = tl.program_id(0) * PANEL + tl.arange(0, PANEL)
     is_real = indices < k
     rows = tl.minimum(indices, k - 1)
+    scale = tl.load(scale)
     source, frame = (centers, None), (origin, scale)
     squares = tl.zeros((PANEL,), tl.float64)
     losses = tl.zeros((PANEL,), tl.float32)

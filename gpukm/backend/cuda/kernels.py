@@ -12,14 +12,13 @@ import numpy as np
 from gpukm.backend import costs
 from gpukm.backend.arithmetic import limbs
 from gpukm.backend.arithmetic.limbs import Grid, LimbSums
-from gpukm.backend.array.groups import nearest_by_group
 from gpukm.backend.cuda import exact_kernels, sum_kernels, tuning
 from gpukm.backend.cuda.card import Card
 from gpukm.backend.cuda.cascade import Cascade
 from gpukm.backend.cuda.device import Gpu
 from gpukm.backend.cuda.grids import n_steps, power_of_two
 from gpukm.backend.cuda.launch import Launcher, Variant, width
-from gpukm.backend.cuda.tables import GpuCenters, make_tables
+from gpukm.backend.cuda.tables import GpuCenters
 from gpukm.backend.cuda.tiles import MAX_COUNT, Tile, width_class
 from gpukm.backend.protocols import Kernels
 from gpukm.backend.types import Array, Block, Groups, MagnitudeRange, PreparedCenters, Rounding, RowState
@@ -82,9 +81,7 @@ class TritonKernels:
     # Assignment
 
     def prepare_centers(self, centers: Array, previous: PreparedCenters | None = None) -> PreparedCenters:
-        frame = previous.frame if isinstance(previous, GpuCenters) else None
-        old_centers = previous.centers if previous and frame else centers
-        return GpuCenters(centers, partial(make_tables, self._gpu, self.launch, centers, old_centers, frame))
+        return GpuCenters(self._gpu, self.launch, centers, previous)
 
     def _cascade(self, block: Block, prepared: PreparedCenters, state: RowState) -> Cascade:
         assert isinstance(prepared, GpuCenters)
@@ -108,7 +105,7 @@ class TritonKernels:
     ) -> None:
         assert isinstance(prepared, GpuCenters)
         cascade = self._cascade(block, prepared, state)
-        cascade.queue(prepared.tables.has_bounds)
+        cascade.queue(prepared.tables(block).has_bounds)
         cascade.screen(self.tuner.tile(block))
         cascade.settle()
         if sums is not None:
@@ -122,16 +119,17 @@ class TritonKernels:
         validate: Callable[[], object] | None = None,
         groups: Groups | None = None,
     ) -> Array:
-        if groups:
-            return nearest_by_group(self, block, prepared, count, groups, self._xp)
         if count > MAX_COUNT:
-            return self._arrays.nearest(block, prepared, count, validate)
+            return self._arrays.nearest(block, prepared, count, validate, groups)
         if validate:
             validate()
         xp, n_rows = self._xp, block.n_rows
         labels = xp.empty((n_rows, count), np.int32)
         state = RowState(labels, labels, xp.empty(n_rows, np.float32), xp.empty(n_rows, np.float32))
         cascade = self._cascade(block, prepared, state)
+        if groups:
+            cascade.settle_by_groups(groups)
+            return labels
         cascade.queue(uses_bounds=False)
         if count == 1:
             cascade.screen(self.tuner.tile(block))

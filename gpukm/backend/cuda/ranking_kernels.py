@@ -106,10 +106,11 @@ def upper_bound(distances: Value, count: Value, scale: Value) -> Value:
 def rank_shortlist(
     shortlist: Value, errors: Value, exact: Value, k: Value, count: Value, scale: Value
 ) -> Value:
-    """Rank the entries, but the last, that may be among the `count` nearest, and bound all others."""
+    """The nearest among all entries but the last, their bounds, and whether no other centre can beat them."""
     ROWS: tl.constexpr = shortlist[0].shape[0]
     distances, labels = empty_ranking(ROWS, len(shortlist) - 1)
-    lower = least_distance(score_of(shortlist[len(shortlist) - 1]), errors)
+    beyond = least_distance(score_of(shortlist[len(shortlist) - 1]), errors)
+    lower = beyond
     for _ in range(len(shortlist) - 1):
         label, least = shortlist[0].to(tl.int32), least_distance(score_of(shortlist[0]), errors)
         shortlist = shortlist[1:] + shortlist[:1]
@@ -117,4 +118,5 @@ def rank_shortlist(
         lower = tl.where(may_win, lower, tl.minimum(lower, least))
         if tl.max(may_win.to(tl.int32)) > 0:
             distances, labels = measured(distances, labels, exact, label, may_win)
-    return distances, labels, lower
+    upper = upper_bound(distances, count, scale)
+    return labels, upper, tl.minimum(lower, exact_bounds(distances[1], scale)[1]), upper < beyond

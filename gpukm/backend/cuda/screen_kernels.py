@@ -12,6 +12,7 @@ import triton.language as tl
 from gpukm.backend.arithmetic import screen as policy
 from gpukm.backend.cuda.exact_kernels import INFINITY, exact_distances, own_indices
 from gpukm.backend.cuda.frame_kernels import (
+    FAR,
     HALF_LIMIT,
     HALF_SHARE,
     PANEL,
@@ -254,6 +255,7 @@ def screen(
 ) -> None:
     """Label the rows whose best score is clear of their second best."""
     BY_PRODUCTS: tl.constexpr = table.dtype.element_ty == tl.float16
+    scale = tl.load(scale)
     source, frame = (values, scales), (origin, scale)
     n_queued = tl.load(counts + stage)
     for first in tl.range(tl.program_id(0) * ROWS, n_queued, tl.num_programs(0) * ROWS, num_stages=1):
@@ -308,6 +310,7 @@ def rescreen(
     RANKS: tl.constexpr,
 ) -> None:
     """Score rows about as finely as float32 can, and let exact distances decide among the best few."""
+    scale = tl.load(scale)
     source, frame = (values, scales), (origin, scale)
     n_queued = tl.load(counts + stage)
     for first in tl.range(tl.program_id(0) * ROWS, n_queued, tl.num_programs(0) * ROWS, num_stages=1):
@@ -322,13 +325,9 @@ def rescreen(
                 indices = start + tl.arange(0, CENTERS)
                 scores = _split_scores(highs, squares, (table, lows, terms), indices, k, d, padded_d)
                 shortlist = shortlisted(shortlist, scores, start, 1)
-        errors = _errors(squares, relative_error)
-        distances, nearest, lower = rank_shortlist(
-            shortlist, errors, (source, rows, centers, d), k, count, scale
+        nearest, upper, lower, is_sure = rank_shortlist(
+            shortlist, _errors(squares, relative_error), (source, rows, centers, d), k, count, scale
         )
-        upper = upper_bound(distances, count, scale)
-        is_sure = upper < least_distance(score_of(shortlist[RANKS - 1]), errors)
-        lower = tl.minimum(lower, exact_bounds(distances[1], scale)[1])
         live = places < n_queued
         # Rows that are not sure are recorded too, as their upper bound shows `sift` how far to look.
         _record((labels, uppers, lowers, count), rows, live, nearest, upper, lower)
@@ -367,6 +366,7 @@ def sift(
 
     So a row in a tight, far group pays for the centres of its own group alone.
     """
+    scale = tl.load(scale)
     source, frame = (values, scales), (origin, scale)
     n_queued = tl.load(counts + stage)
     for first in tl.range(tl.program_id(0) * ROWS, n_queued, tl.num_programs(0) * ROWS, num_stages=1):
@@ -398,6 +398,81 @@ def sift(
 
 
 @jit
+def _group_of(place: Value, starts: Value, n_groups: Value) -> Value:
+    """The last group that starts at or before this place."""
+    group = tl.full((), -1, tl.int32)
+    for first in range(0, n_groups, 256):
+        groups = first + tl.arange(0, 256)
+        group += tl.sum((tl.load(starts + groups, groups < n_groups, NO_CENTER) <= place).to(tl.int32))
+    return group
+
+
+@jit
+def _span(starts: Value, group: Value) -> Value:
+    return tl.load(starts + group), tl.load(starts + group + 1)
+
+
+@jit
+def rescreen_groups(
+    labels: Value,
+    uppers: Value,
+    lowers: Value,
+    queues: Value,
+    counts: Value,
+    n_rows: Value,
+    k: Value,
+    values: Value,
+    scales: Value,
+    d: Value,
+    stage: Value,
+    scale: Value,
+    origin: Value,
+    table: Value,
+    terms: Value,
+    padded_d: Value,
+    relative_error: Value,
+    slab: Value,
+    lows: Value,
+    centers: Value,
+    count: Value,
+    members: Value,  # the centres, group after group
+    starts: Value,  # (3, n_groups + 1): each group's first row, first member and first tile of rows
+    n_groups: Value,
+    ROWS: tl.constexpr,
+    CENTERS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    RANKS: tl.constexpr,
+) -> None:
+    """`rescreen` for all rows, each against the centres of its group. No tile of rows spans two groups."""
+    scale = tl.load(scale)
+    source, frame = (values, scales), (origin, scale)
+    member_starts, tile_starts = starts + n_groups + 1, starts + 2 * (n_groups + 1)
+    for tile in tl.range(tl.program_id(0), tl.load(tile_starts + n_groups), tl.num_programs(0), num_stages=1):
+        group = _group_of(tile, tile_starts, n_groups)
+        first_row, stop_row = _span(starts, group)
+        first, stop = _span(member_starts, group)
+        places = first_row + (tile - tl.load(tile_starts + group)) * ROWS + tl.arange(0, ROWS)
+        rows = tl.minimum(places, stop_row - 1)
+        highs, squares = _fill_slab(source, frame, rows, slab, d, padded_d, DEPTH)
+        by_place = empty_shortlist(ROWS, RANKS)
+        for start in range(first, stop, CENTERS):
+            is_seen = start + tl.arange(0, CENTERS) < stop
+            indices = tl.load(members + start + tl.arange(0, CENTERS), is_seen, 0)
+            scores = _split_scores(highs, squares, (table, lows, terms), indices, k, d, padded_d)
+            by_place = shortlisted(by_place, tl.where(is_seen[None, :], scores, FAR * FAR), start, 1)
+        shortlist: Value = ()
+        for rank in tl.static_range(RANKS):
+            place = by_place[rank].to(tl.int32)
+            shortlist += (by_place[rank] - place + tl.load(members + place, place < stop, NO_CENTER),)
+        nearest, upper, lower, is_sure = rank_shortlist(
+            shortlist, _errors(squares, relative_error), (source, rows, centers, d), k, count, scale
+        )
+        live = places < stop_row
+        _record((labels, uppers, lowers, count), rows, live, nearest, upper, lower)
+        _enqueue(queues, counts, n_rows, stage + 1, rows, live & ~is_sure)
+
+
+@jit
 def search(
     labels: Value,
     uppers: Value,
@@ -413,22 +488,34 @@ def search(
     scale: Value,
     centers: Value,
     count: Value,
+    members: Value,  # see `rescreen_groups`; None if every row sees every centre
+    starts: Value,
+    n_groups: Value,
     CENTERS: tl.constexpr,
 ) -> None:
     """Label the rows that no screen could by their exact distances to all centres, one rank at a time."""
+    scale = tl.load(scale)
     n_queued = tl.load(counts + stage)
     for place in range(tl.program_id(0), n_queued, tl.num_programs(0)):
         row = tl.load(queues + stage % 2 * n_rows + place)
         rows = row + tl.zeros((CENTERS,), tl.int32)
+        if members is None:
+            first, stop = 0, k
+        else:
+            group = _group_of(row, starts, n_groups)
+            first, stop = _span(starts + n_groups + 1, group)
         best = tl.full((), -1.0, tl.float64)
         label = tl.full((), 0, tl.int32)
         for rank in range(count):
             bests = tl.full((CENTERS,), INFINITY, tl.float64)
             seconds = tl.full((CENTERS,), INFINITY, tl.float64)
             winners = tl.full((CENTERS,), NO_CENTER, tl.int32)
-            for start in range(0, k, CENTERS):
+            for start in range(first, stop, CENTERS):
                 indices = start + tl.arange(0, CENTERS)
-                squared = exact_distances((values, scales), rows, centers, indices, indices < k, d)
+                is_seen = indices < stop
+                if members is not None:
+                    indices = tl.load(members + indices, is_seen, 0)
+                squared = exact_distances((values, scales), rows, centers, indices, is_seen, d)
                 squared = tl.where(precedes(best, label, squared, indices), squared, INFINITY)
                 winners = tl.where(squared < bests, indices, winners)
                 seconds = tl.minimum(seconds, tl.maximum(bests, squared))

@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backend.arithmetic.screen import FLOAT32_UNIT, frame_for, relative_error, sample_step
+from gpukm.backend.arithmetic.screen import FLOAT32_UNIT, relative_error
 from gpukm.backend.cuda import frame_kernels
 from gpukm.backend.cuda.device import Gpu
 from gpukm.backend.cuda.grids import n_steps, padded
 from gpukm.backend.cuda.launch import Launch
 from gpukm.backend.cuda.tiles import NARROW, PADDING, PANEL, depth_for, split_depth
 from gpukm.backend.types import Array, Block, PreparedCenters
-from gpukm.utils.lazy import lazy_property
 
 # What a tensor core's accumulator may lose with each product, as a share of the largest partial sum.
 TRUNCATION_PER_FEATURE = 2.0**-22
+FRAME_SAMPLE = 16
 
 
-@dataclass
-class DeviceFrame:
+class DeviceFrame(NamedTuple):
     """A frame on the device. Rows' bounds are in its units, so it lasts as long as they do."""
 
     origin: Array  # float64
-    single_origin: Array | None  # the same numbers as float32, if rows can be framed in that
-    scale: float
+    row_origin: Array  # the same numbers, in the type that rows are framed in
+    scale: Array  # one float64
 
-    def origin_for(self, block: Block) -> Array:
-        dtype = block.values.dtype
-        is_single = block.scales is None and (dtype.itemsize <= 2 or dtype == np.float32)
-        return self.single_origin if is_single and self.single_origin is not None else self.origin
+
+def _is_single(block: Block) -> bool:
+    """Whether float32 holds these rows, which can then be framed in it."""
+    dtype = block.values.dtype
+    return block.scales is None and (dtype.itemsize <= 2 or dtype == np.float32)
 
 
 @dataclass
@@ -46,18 +46,27 @@ class Tables:
 
 
 class GpuCenters(PreparedCenters):
-    """The tables are made when a screen first needs them, as exact distances need none."""
+    """Tables are made when a screen first needs them, as exact distances need none.
 
-    def __init__(self, centers: Array, make_tables: Callable[[], Tables]) -> None:
+    Rows that float32 holds have a frame, and so tables, of their own.
+    """
+
+    def __init__(self, gpu: Gpu, launch: Launch, centers: Array, previous: PreparedCenters | None) -> None:
         super().__init__(centers)
-        self._make_tables = make_tables
-        self.frame: DeviceFrame | None = None  # once there are tables
+        self._gpu, self._launch = gpu, launch
+        self._tables: dict[bool, Tables] = {}
+        old_tables = previous._tables if isinstance(previous, GpuCenters) else {}
+        self._old_frames = {is_single: tables.frame for is_single, tables in old_tables.items()}
+        self._old_centers = previous.centers if previous and old_tables else centers
 
-    @lazy_property
-    def tables(self) -> Tables:
-        tables = self._make_tables()
-        self.frame = tables.frame
-        return tables
+    def tables(self, block: Block) -> Tables:
+        is_single = _is_single(block)
+        if is_single not in self._tables:
+            old_frame = self._old_frames.get(is_single)
+            frame = old_frame or _new_frame(self._gpu, self._launch, self.centers, is_single)
+            parts = _filled(self._gpu, self._launch, self.centers, self._old_centers, frame)
+            self._tables[is_single] = Tables(frame, old_frame is not None, *parts)
+        return self._tables[is_single]
 
 
 def first_error(n_features: int) -> np.float32:
@@ -80,19 +89,18 @@ def _split_error(n_features: int) -> np.float32:
     return np.float32(1.02 * max(by_depth))
 
 
-def _new_frame(gpu: Gpu, centers: Array) -> DeviceFrame:
-    origin, scale = frame_for(gpu.to_host(centers[:: sample_step(len(centers))]))
-    with np.errstate(over="ignore"):
-        single = origin.astype(np.float32)
-    # In this range of scales, what overflows float32 is clamped anyway, and what underflows is tiny.
-    fits = np.array_equal(single, origin) and 2.0**-60 <= scale <= 2.0**60
-    return DeviceFrame(gpu.to_device(origin), gpu.to_device(single) if fits else None, scale)
+def _new_frame(gpu: Gpu, launch: Launch, centers: Array, is_single: bool) -> DeviceFrame:
+    k, n_features = centers.shape
+    origin, scale = gpu.xp.empty(n_features), gpu.xp.empty(1)
+    single_origin = gpu.xp.empty(n_features, np.float32)
+    args = centers.ravel(), origin, single_origin, scale, k, n_features, int(is_single)
+    launch(frame_kernels.place_frame, 1, *args, SAMPLE=FRAME_SAMPLE, DEPTH=16)
+    return DeviceFrame(origin, single_origin if is_single else origin, scale)
 
 
-def make_tables(
-    gpu: Gpu, launch: Launch, centers: Array, old_centers: Array, frame: DeviceFrame | None
-) -> Tables:
-    """`frame` is that of the bounds which rows have to `old_centers`, if they have any."""
+def _filled(
+    gpu: Gpu, launch: Launch, centers: Array, old_centers: Array, frame: DeviceFrame
+) -> tuple[Array, Array | None, Array]:
     xp = gpu.xp
     k, n_features = centers.shape
     padded_k = padded(k, PADDING)
@@ -102,14 +110,13 @@ def make_tables(
     else:
         table, lows = (xp.empty((padded_k, padded_d), np.float16) for _ in range(2))
     terms = xp.zeros((6, padded_k), np.float32)
-    tables = Tables(frame or _new_frame(gpu, centers), frame is not None, table, lows, terms)
     launch(
         frame_kernels.prepare_centers,
         padded_k // PANEL,
         centers.ravel(),  # flat, so that the width does not decide the machine code
         old_centers.ravel(),
-        tables.frame.origin,
-        tables.frame.scale,
+        frame.origin,
+        frame.scale,
         table,
         lows,
         terms,
@@ -121,4 +128,4 @@ def make_tables(
         _split_error(n_features),
         DEPTH=16,
     )
-    return tables
+    return table, lows, terms

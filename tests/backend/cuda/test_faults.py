@@ -203,8 +203,7 @@ def test_sound_kernels_pass_a_check_of_every_variant_that_runs(
             model.predict(shifted)
             model.nearest(shifted, 2)
             model.transform(shifted)
-    # The tables decide which check is due, so they are first made before it.
-    assert {name for name, was_checked in loaded if not was_checked} == {"prepare_centers"}
+    assert [name for name, was_checked in loaded if not was_checked] == []
     assert {"screen", "rescreen", "transform"} <= {name for name, _ in loaded}
 
 

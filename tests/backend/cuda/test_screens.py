@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpukm.backend.types import Block, RowState
+from gpukm.backend.types import Block, Groups, RowState
 from tests.support import judge
 from tests.support.cuda.fits import blobs
 
@@ -35,7 +35,7 @@ def assign(backend, X, *center_sets):
         labels, upper, lower = map(device.to_host, (state.labels, state.upper, state.lower))
         squared = judge.squared_distances(X, centers)
         np.testing.assert_array_equal(labels, squared.argmin(axis=1))
-        ranked = np.sqrt(np.sort(squared, axis=1)) * prepared.frame.scale
+        ranked = np.sqrt(np.sort(squared, axis=1)) * device.to_host(prepared.tables(block).frame.scale)
         assert (upper >= ranked[:, 0]).all()
         assert (lower <= ranked[:, 1]).all()
         passes.append(Pass(device.to_host(counts).tolist(), upper, ranked[:, 0]))
@@ -157,3 +157,24 @@ def test_bounds_hold_for_rows_at_the_frames_origin(tuned):
 def test_the_centres_that_pad_a_table_never_win(tuned, n_features):
     X = blobs(20, n_features)
     assign(tuned, X * np.float32(1e20), X[:2])
+
+
+@one_card
+@pytest.mark.parametrize(("n_features", "count"), [(3, 1), (20, 1), (140, 2)])
+def test_all_groups_take_the_launches_of_one(tuned, n_features, count):
+    X, centers = blobs(150, n_features), blobs(100, n_features).astype(np.float64)
+    centers[10:30] = X[0]
+    X[1] *= 1e20
+    seen = [np.arange(3, 90), np.arange(5), np.array([7, 99]), *np.arange(40, 100).reshape(3, 20).T]
+    row_starts = np.array([0, 70, 70, *range(130, 151)])
+    device, kernels = tuned
+    members = device.to_device(np.concatenate(seen).astype(np.int32))
+    groups = Groups(row_starts, np.cumsum([0, *map(len, seen)]), members)
+    prepared = kernels.prepare_centers(device.to_device(centers))
+    with mock.patch.object(kernels, "launch", wraps=kernels.launch) as launch:
+        found = device.to_host(kernels.nearest(Block(device.to_device(X)), prepared, count, groups=groups))
+    assert launch.call_count == 2
+    squared = judge.squared_distances(X, centers)
+    for own, start, stop in zip(seen, row_starts, row_starts[1:], strict=False):
+        expected = own[squared[start:stop, own].argsort(axis=1, kind="stable")[:, :count]]
+        np.testing.assert_array_equal(found[start:stop], expected)

@@ -11,7 +11,7 @@ from gpukm.backend.arithmetic.limbs import Grid, LimbSums
 from gpukm.backend.array.kernels import ArrayKernels
 from gpukm.backend.cuda.device import Gpu
 from gpukm.backend.cuda.kernels import TritonKernels
-from gpukm.backend.types import Block, Rounding, RowState
+from gpukm.backend.types import Block, Groups, Rounding, RowState
 from tests.support.cuda.double import cupy_double
 
 # The most shared memory that a block may have, by compute capability.
@@ -36,6 +36,8 @@ def variants(capability, n_features, dtype=np.float32, cosine=False, n_rows=40, 
     kernels.distances(block, prepared, state.labels, state.labels)
     for count in counts:
         kernels.nearest(block, prepared, count)
+        groups = Groups(np.array([0, n_rows]), np.array([0, k]), xp.arange(k, dtype=np.int32))
+        kernels.nearest(block, prepared, count, groups=groups)
         kernels.transform(block, prepared, np.dtype(np.float32))
     return asked
 
