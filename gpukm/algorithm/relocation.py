@@ -13,7 +13,7 @@ from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.poisson import PoissonSampling
-from gpukm.data.source import on_host
+from gpukm.data.source import all_on_host, on_host
 
 # Rows drawn from a cluster that is to be split. It gets none, and stays whole, once in e**5 times.
 DRAWS_PER_SPLIT = 5
@@ -65,7 +65,7 @@ def cheapest_merges(data: Dataset, centers: Centers, weights: np.ndarray) -> Mer
         table[numbers, numbers] = np.inf
         partners, squared_gaps = table.argmin(axis=1), table.min(axis=1)
     else:
-        nearest, squared = map(on_host, queries.neighbors(as_rows, centers, 2))
+        nearest, squared = all_on_host(*queries.neighbors(as_rows, centers, 2))
         # A centre's twin may come before the centre itself.
         partners = np.where(nearest[:, 1] == numbers, nearest[:, 0], nearest[:, 1])
         squared_gaps = squared[:, 1]

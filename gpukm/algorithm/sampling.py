@@ -78,7 +78,7 @@ def sensitivity_sample(rough: Assignment, size: int, rng: np.random.RandomState)
 
 def draw_by_mass(masses: Array, n_draws: int, rng: np.random.RandomState, xp: ModuleType) -> Array:
     """Indices drawn with replacement, each with a chance in proportion to its mass."""
-    running = xp.cumsum(fixed_point.ticks(masses, fixed_point.sum_bound(masses), xp))
+    running = xp.cumsum(fixed_point.ticks(masses, fixed_point.sum_bound(masses, xp), xp))
     # The draws lie in (0, total], so that a row without mass is never found.
     return xp.searchsorted(running, xp.asarray(1 - rng.random_sample(n_draws)) * running[-1])
 

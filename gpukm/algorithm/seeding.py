@@ -18,7 +18,7 @@ from gpukm.data import queries
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
-from gpukm.data.source import on_host
+from gpukm.data.source import all_on_host, on_host, positive_part_on_host
 
 CANDIDATES_PER_CENTER = 8
 MAX_FLAT_CENTERS = 4096
@@ -106,14 +106,14 @@ def _greedy_rows(
         xp.minimum(costs, _closest(data, data.centers_at(data.take(added)))[1], out=costs)
         costs[added] = 0  # a unit row is not quite at its own rounded copy
         masses = weights * costs
-        if not masses.any():
-            break
         count = min(len(chosen), n_clusters - len(chosen), max_added)
-        candidates = np.sort(on_host(draw_by_mass(masses, count * candidates_per_center, rng, xp)))
+        drawn = draw_by_mass(masses, count * candidates_per_center, rng, xp)
+        drawn, total = all_on_host(drawn, fixed_point.total(masses, xp))
+        if not total:
+            break
+        candidates = np.sort(drawn)
         gains = _gains(data, weights, costs, candidates)
-        added = np.sort(
-            candidates[_most_gainful(gains, count, MAX_SAVED_SHARE * fixed_point.total(masses, xp))]
-        )
+        added = np.sort(candidates[_most_gainful(gains, count, MAX_SAVED_SHARE * float(total))])
         chosen = np.concatenate([chosen, added])
     return chosen
 
@@ -136,15 +136,14 @@ def _gains(data: Dataset, weights: Array, costs: Array, candidates: np.ndarray) 
     xp = data.xp
     centers = data.centers_at(data.take(candidates))
     if _is_tiny(data, len(candidates)):
-        gains = on_host(weights[:, None] * (costs[:, None] - queries.squared_distances(data, centers)))
-        return np.maximum(gains, 0, out=gains)
+        squared = queries.squared_distances(data, centers)
+        return positive_part_on_host(weights[:, None] * (costs[:, None] - squared))
     cells, new_costs = _closest(data, centers)
     savings = xp.maximum(costs - new_costs, 0)
     cell_gains = fixed_point.sums_by_label(weights * savings, cells, len(candidates), xp)
     cell_weights = fixed_point.sums_by_label(weights * (savings > 0), cells, len(candidates), xp)
     between = queries.squared_distances(data.gather(candidates), centers)
-    gains = on_host(cell_gains[:, None] - cell_weights[:, None] * between)
-    return np.maximum(gains, 0, out=gains)
+    return positive_part_on_host(cell_gains[:, None] - cell_weights[:, None] * between)
 
 
 def _most_gainful(gains: np.ndarray, count: int, enough: float) -> list[int]:

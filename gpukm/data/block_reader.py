@@ -151,10 +151,11 @@ class BlockReader:
             if high == low:
                 continue
             places = rows[low:high] - first_row
-            if device.is_host or block.values is None:
+            if device.is_host or (block.values is None and not source.needs_no_copy(device)):
                 pieces.append(source.take(places))
             else:
-                pieces.append(block.values[device.to_device(places)])
+                values = source.read() if block.values is None else block.values
+                pieces.append(values[device.to_device(places)])
         return pieces
 
 

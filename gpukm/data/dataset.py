@@ -93,7 +93,10 @@ class Dataset:
         return self._at_home(self.take(rows), weights, self._significand_bits, stats)
 
     def of_points(self, points: Array) -> Dataset:
-        """Float64 points, such as centres, as rows with this data set's metric and type of centre."""
+        """The values of centres, as rows with this data set's metric and type of centre."""
+        device = self.layout.home.device
+        if not device.is_host:  # the narrower type holds them, and its kernels have been compiled already
+            points = device.convert(device.to_device(points), self.dtype)
         return self._at_home(points, None, 53, None)
 
     def points(self, values: StoredRows) -> Array:

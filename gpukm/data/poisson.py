@@ -12,6 +12,7 @@ from gpukm.backend.types import Array
 from gpukm.data.block_reader import LocatedBlock
 from gpukm.data.dataset import Dataset
 from gpukm.data.shard import Shard
+from gpukm.data.source import all_on_host
 
 
 class PoissonSampling(NamedTuple):
@@ -75,8 +76,9 @@ def draw_blocks(
         chances += sampling.per_row if block.weights is None else sampling.per_row * (block.weights > 0)
         won = xp.flatnonzero(_row_hashes(first_row, n_rows, sampling.seed, xp) < chances)
         weights = (1.0 if block.weights is None else block.weights[won]) / xp.minimum(chances[won], 1.0)
-        won_labels = np.zeros(len(won), np.int32) if labels is None else device.to_host(labels[won])
-        parts.append(Drawn(device.to_host(won) + first_row, device.to_host(weights), won_labels))
+        won_labels = xp.zeros(len(won), np.int32) if labels is None else labels[won]
+        won, weights, won_labels = all_on_host(won, weights, won_labels)
+        parts.append(Drawn(won + first_row, weights, won_labels))
     return Drawn.joined(parts)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backend.arithmetic.fixed_point import ticks_by_label
 from gpukm.backend.protocols import Backend
 from gpukm.backend.types import Array, Block, Groups, PreparedCenters
 from gpukm.data.centers import Centers
@@ -42,7 +43,7 @@ class Probes(NamedTuple):
             # A pair is a row and one of its groups. Kernels want the pairs in order of group.
             pair_groups = kernels.nearest(rows, prepared_groups, n_probes).ravel().astype(np.uint16)
             order = xp.argsort(pair_groups, kind="stable")
-            sizes = device.to_host(xp.bincount(pair_groups, minlength=len(self.group_centers)))
+            sizes = device.to_host(ticks_by_label(1.0, pair_groups, len(self.group_centers), xp)).astype(int)
             groups = Groups(np.concatenate([[0], sizes.cumsum()]), self.starts, members)
             winners = xp.empty(len(order), np.int32)
             winners[order] = kernels.nearest(

@@ -23,6 +23,7 @@ from gpukm.data.centers import Centers
 from gpukm.data.poisson import Drawn, PoissonSampling, draw_blocks
 from gpukm.data.probes import Probes
 from gpukm.data.shard import Shard
+from gpukm.data.source import all_on_host
 
 # `Kernels.distances` is right to this share even where it does not keep the fixed order.
 COST_PRECISION = 2.0**-20
@@ -171,11 +172,14 @@ class ShardAssignment:
         table = xp.zeros((2, k))
         for located, labels, costs in self._measured(rule):
             weights = located.block.weights
-            if weights is None:
-                table[0] += xp.bincount(labels, minlength=k) * fixed_point.ticks(1.0, total_weight, np)
-            else:
-                table[0] += xp.bincount(labels, fixed_point.ticks(weights, total_weight, xp), k)
-            table[1] += xp.bincount(labels, fixed_point.ticks(_weighted(costs, located), total_cost, xp), k)
+            weight_ticks = (
+                fixed_point.ticks(1.0, total_weight, np)
+                if weights is None
+                else fixed_point.ticks(weights, total_weight, xp)
+            )
+            cost_ticks = fixed_point.ticks(_weighted(costs, located), total_cost, xp)
+            table[0] += fixed_point.ticks_by_label(weight_ticks, labels, k, xp)
+            table[1] += fixed_point.ticks_by_label(cost_ticks, labels, k, xp)
         return device.to_host(table)
 
     def draw(self, rule: Rule, sampling: PoissonSampling) -> Drawn:
@@ -200,7 +204,7 @@ class ShardAssignment:
             rows = rows[kept]
             weights = xp.ones(len(rows)) if block.weights is None else block.weights[rows]
             columns = exact[kept], rows + first_row, labels[rows], weights
-            found.append(FarRows._make(map(device.to_host, columns)))
+            found.append(FarRows._make(all_on_host(*columns)))
         return FarRows.farthest(found, count)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy import sparse
 
+from gpukm.backend.cuda.discovery import import_cupy
 from gpukm.backend.protocols import Device
 from gpukm.backend.sparse import csr
 from gpukm.backend.types import SIGNIFICAND_BITS, Array, StoredRows
@@ -53,6 +54,30 @@ def on_host(array: Any) -> Array:
         return array
     with array.device:
         return array.get()
+
+
+def all_on_host(*arrays: Any) -> list[Array]:
+    """Arrays from one device. The host waits for each download, so they come as one."""
+    if not is_on_device(arrays[0]):
+        return list(arrays)
+    with arrays[0].device:
+        joined = import_cupy().concatenate([array.ravel().view(np.uint8) for array in arrays]).get()
+    parts = np.split(joined, np.cumsum([array.nbytes for array in arrays[:-1]]))
+    return [
+        part.copy().view(array.dtype).reshape(array.shape) for part, array in zip(parts, arrays, strict=True)
+    ]
+
+
+def positive_part_on_host(array: Any) -> Array:
+    """The array with zeros for its negative values. It is given up. Few values are worth a download."""
+    if not is_on_device(array):
+        return np.maximum(array, 0, out=array)
+    with array.device:
+        places = import_cupy().flatnonzero(array > 0)
+        places, values = all_on_host(places.astype(np.int32), array.ravel()[places])
+    positive = np.zeros(array.shape)
+    positive.ravel()[places] = values
+    return positive
 
 
 def stack_rows(parts: Sequence[StoredRows]) -> StoredRows:

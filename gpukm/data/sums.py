@@ -45,7 +45,10 @@ class ExactSums:
             return kernels.move_centers(self._sums, device.to_device(centers.values), priors, self._rounding)
 
         moved, table = self._layout.with_room(move)
-        table = device.to_host(table)
+        if self._rounding.normalizes or device.is_host:
+            table = device.to_host(table)
+        else:  # the squared lengths are all 0
+            table = np.concatenate([device.to_host(table[:SQUARED_LENGTHS]), np.zeros((1, len(centers)))])
         return Move(Centers(moved), table[SHIFTS], table[WEIGHTS], table[SQUARED_LENGTHS])
 
     def with_rows_moved(

@@ -17,7 +17,7 @@ from gpukm.backend.cuda.launch import Launcher
 from gpukm.backend.cuda.tiles import first_tiles
 from gpukm.backend.types import SIGNIFICAND_BITS
 from tests.support.cuda.double import check_call, real
-from tests.support.cuda.machine_code import CARDS, toolkit, usage, variants
+from tests.support.cuda.machine_code import CARDS, disassembly, toolkit, usage, variants
 
 WIDTHS = (3, 16, 32, 64, 128, 768)
 # A few registers' worth, in the tiles that use all 255.
@@ -32,7 +32,14 @@ def assert_sound(variant, capability):
     assert usage(compiled).stack_bytes <= MAX_SPILLED_BYTES, name
     # The interpreter cannot see these.
     assert not re.search(r"fma\.\w+\.f64|approx\.\S*f64|cvt\.\S*ftz|ld\.global\.nc", ptx), name
-    if name in ("screen", "rescreen", "sift") and variant.signature["table"] == "*fp16" and capability >= 80:
+    # CUDA 12.9's assembler can drop the constant of a packed 16-bit sum (triton-lang/triton#11581).
+    if "add.s16x2" in ptx:
+        assert not re.search(r"VIADD\.16x2 [^;]*, 0x0 *;", disassembly(compiled)), name
+    if (
+        name in ("screen", "rescreen", "rescreen_groups", "sift")
+        and variant.signature["table"] == "*fp16"
+        and capability >= 80
+    ):
         assert {90: "wgmma.mma_async", 100: "tcgen05.mma"}.get(capability, "mma.sync") in ptx
     # The launcher passes the signature's arguments, and then two null pointers.
     kinds = [kind for kind in variant.signature.values() if kind != "constexpr"]

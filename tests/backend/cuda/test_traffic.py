@@ -20,7 +20,7 @@ def test_an_iteration_is_a_few_launches_and_one_small_download(n_features):
     assert iteration["array operations"] <= 4
     assert (iteration["synchronisations"], iteration["bytes down"], iteration["bytes up"]) == (
         1,
-        3 * 8 * 8,
+        2 * 8 * 8,
         0,
     )
 
@@ -120,3 +120,14 @@ def test_gpus_exchange_only_centres_and_the_sums_that_changed():
     iteration = counts[1] - counts[0]
     assert start.nbytes < iteration["bytes between cards"] < 1.1 * start.nbytes
     assert iteration["bytes up"] + iteration["bytes down"] < start.nbytes / 4
+
+
+def test_a_default_start_waits_a_few_times_a_round(monkeypatch):
+    monkeypatch.setattr("gpukm.algorithm.seeding.MAX_DIRECT_WORK", 0)
+    X = blobs(200, 12, n_blobs=8)
+    with simulated() as cupy:
+        model = KMeans(8, random_state=0, device="cuda").fit(X)
+    assert_matches_cpu(model, X)
+    counts = cupy.machine.counts
+    # Three rounds of seeding at the least, and the refinement's look at the clusters.
+    assert counts["synchronisations"] - counts["means"] <= 30

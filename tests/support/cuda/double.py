@@ -25,8 +25,8 @@ FUNCTIONS = (
 UFUNCS = "abs add ceil copysign maximum minimum rint sqrt"
 METHODS = "all any argmin copy max min ravel reshape sum view"
 OPERATORS = "add sub mul truediv floordiv mod and or xor lshift rshift matmul"
-# The size of their result has to be read back.
-SYNCHRONISING = {"flatnonzero", "nonzero"}
+# How often each reads something back: the size of its result, or the range of its input.
+SYNCHRONISING = {"flatnonzero": 1, "nonzero": 1, "bincount": 2}
 # These move values without computing on them.
 MOVING = {"concatenate", "copy", "ravel", "reshape", "stack", "take_along_axis", "view"}
 
@@ -298,7 +298,7 @@ def _function(machine, name):
         check_call(getattr(real, name), args, kwargs)
         if name == "lexsort" and not isinstance(args[0], ndarray):
             raise TypeError("CuPy's lexsort takes one array.")
-        machine.counts["synchronisations"] += name in SYNCHRONISING
+        machine.counts["synchronisations"] += SYNCHRONISING.get(name, 0)
         return machine.call(getattr(np, name), args, kwargs, name not in MOVING)
 
     return function
@@ -312,7 +312,7 @@ def _ufunc(machine, name):
         return result
 
     def at(array, places, values):
-        assert name == "add" and array.dtype == values.dtype == np.int64
+        assert name == "add" and array.dtype == getattr(values, "dtype", float) and array.itemsize == 8
         np.add.at(*machine.unwrap((array, places, values)))
 
     ufunc.at = at

@@ -47,9 +47,17 @@ class Usage(NamedTuple):
     stack_bytes: int  # of spills
 
 
+def _cubin(compiled):
+    (path,) = (path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+    return path
+
+
+def disassembly(compiled):
+    return subprocess.check_output([knobs.nvidia.nvdisasm.path, _cubin(compiled)], text=True)
+
+
 def usage(compiled):
-    (cubin,) = (path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
-    report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", _cubin(compiled)], text=True)
     return Usage(*map(int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()))
 
 
