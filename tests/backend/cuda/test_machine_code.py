@@ -32,9 +32,6 @@ def assert_sound(variant, capability):
     assert usage(compiled).stack_bytes <= MAX_SPILLED_BYTES, name
     # The interpreter cannot see these.
     assert not re.search(r"fma\.\w+\.f64|approx\.\S*f64|cvt\.\S*ftz|ld\.global\.nc", ptx), name
-    # CUDA 12.9's assembler can drop the constant of a packed 16-bit sum (triton-lang/triton#11581).
-    if "add.s16x2" in ptx:
-        assert not re.search(r"VIADD\.16x2 [^;]*, 0x0 *;", disassembly(compiled)), name
     if (
         name in ("screen", "rescreen", "rescreen_groups", "sift")
         and variant.signature["table"] == "*fp16"
@@ -150,6 +147,8 @@ cupy = mock.Mock(**{"cuda.runtime.driverGetVersion.return_value": 12040})
 for capability in (89, 90, 100, 120):
     Launcher(cupy, capability).load(variants(capability, 3)[0])
     print(cupy.RawModule.call_args.kwargs["path"])
+Launcher(cupy, 90).load(next(v for v in variants(90, 128) if v.kernel.__name__ == "accumulate"))
+print(cupy.RawModule.call_args.kwargs["path"])
 """
 
 
@@ -157,4 +156,9 @@ def test_a_cuda_12_driver_gets_cuda_12_machine_code():
     """In a process of its own, as the choice of assembler lasts."""
     command, root = [sys.executable, "-c", LOAD_ON_CUDA_12], Path(__file__).parents[3]
     cubins = subprocess.check_output(command, cwd=root, text=True).splitlines()
-    assert [toolkit(cubin) for cubin in cubins] == [12] * 4
+    assert [toolkit(cubin) for cubin in cubins] == [12] * 5
+    # That assembler can drop the constant of a packed 16-bit sum, and `accumulate` has such sums. See
+    # https://github.com/triton-lang/triton/issues/11581.
+    listing = disassembly(cubins[-1])
+    assert "RED" in listing
+    assert not re.search(r"VIADD\.16x2 [^;]*, 0x0 *;", listing)

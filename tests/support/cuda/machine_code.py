@@ -47,17 +47,9 @@ class Usage(NamedTuple):
     stack_bytes: int  # of spills
 
 
-def _cubin(compiled):
-    (path,) = (path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
-    return path
-
-
-def disassembly(compiled):
-    return subprocess.check_output([knobs.nvidia.nvdisasm.path, _cubin(compiled)], text=True)
-
-
 def usage(compiled):
-    report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", _cubin(compiled)], text=True)
+    (cubin,) = (path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+    report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
     return Usage(*map(int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()))
 
 
@@ -65,3 +57,7 @@ def toolkit(cubin):
     """The major version of CUDA that assembled a cubin."""
     report = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-elf", cubin], text=True)
     return int(re.search(r"(?:toolkit=|release )(\d\d)", report)[1])
+
+
+def disassembly(cubin):
+    return subprocess.check_output([knobs.nvidia.nvdisasm.path, cubin], text=True)
