@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from gpukm.backend import cuda
 from gpukm.backend.arithmetic.exact import LARGEST_VALUE
 from gpukm.backend.types import Array, StoredRows
-from gpukm.data.source import LazyArray, Source, on_host
+from gpukm.data.source import LazyArray, Source, center_dtype, on_host
 
 DLPACK_CUDA_TYPES = (2, 13)  # device memory and managed memory
 
@@ -128,6 +128,10 @@ def read_array(X: Any, name: str, may_be_empty: bool = False) -> tuple[StoredRow
         X, give_back = cuda.borrow(X)
         _check_is_table(X, name)
         return X, give_back
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        _check_is_table(X, name)
+        # Like a file, it is read a block at a time, which puts NaN in its masked cells.
+        return LazyArray(lambda: X, X.shape, center_dtype(X.dtype), X.size, is_sparse=False), unchanged
     X = to_numpy(X, name)
     if sparse.issparse(X):
         return _read_sparse(X, name), unchanged

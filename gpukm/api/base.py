@@ -26,7 +26,7 @@ from gpukm.api.saving import save
 from gpukm.backend import devices
 from gpukm.backend.arithmetic.exact import squared_lengths
 from gpukm.backend.types import Array
-from gpukm.data import queries
+from gpukm.data import missing, queries
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.placement import Request
@@ -71,6 +71,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     device: str | Sequence[str]
     metric: str
     memory_limit: int | str | None
+    missing: str
     cluster_centers_: NDArray[np.floating[Any]]
     labels_: Labels
     inertia_: float
@@ -79,6 +80,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "skip"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -92,7 +94,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     # Fitting
 
     def _request(self, n_clusters: int, n_passes: int) -> Request:
-        return request_for(n_clusters, n_passes, self.device, self.metric, self.memory_limit)
+        return request_for(n_clusters, n_passes, self.device, self.metric, self.memory_limit, self.missing)
 
     @contextmanager
     def _fitting(self, X: Any, rows: InputRows, sample_weight: Any, request: Request) -> Iterator[Dataset]:
@@ -108,10 +110,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.__dict__.update(vars(columns), n_features_in_=rows.shape[1], device_=device)
 
     def _warn_of_unused_centers(self, labels: np.ndarray, n_clusters: int) -> None:
-        is_used = np.zeros(n_clusters, bool)
-        is_used[labels[:: len(labels) // (256 * n_clusters) + 1]] = True
+        marks = np.zeros(n_clusters + 1, bool)  # the last is for the label -1
+        is_used = marks[:-1]
+        marks[labels[:: len(labels) // (256 * n_clusters) + 1]] = True
         if not is_used.all():
-            is_used[labels] = True
+            marks[labels] = True
         if not is_used.all():
             warnings.warn(
                 f"Number of distinct clusters ({is_used.sum()}) found smaller than n_clusters "
@@ -232,7 +235,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with closing(rows.open(None, request)) as data:
             if width and not is_on_device(rows.sources[0].array):
                 np.empty((data.n_rows, width), data.dtype)  # a result that cannot fit fails before any work
-            return list(map(rows.give_back, query(data, fitted.centers)))
+            return list(map(rows.give_back, missing.ask(data, query, fitted.centers)))
 
     @overload
     def predict(self, X: ForeignRows) -> Any: ...
@@ -248,7 +251,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         Returns
         -------
         labels : int32 array of shape (n_samples,)
-            For X on a GPU or in Dask, in X's own library.
+            For X on a GPU or in Dask, in X's own library. A skipped row has -1.
         """
         return self._answer(X, self._fitted(), queries.predict, ["labels"])[0]
 

@@ -16,6 +16,7 @@ from gpukm.api.inputs import read_rows
 from gpukm.api.opening import center_array, fit_config, opened_for_fit, request_for
 from gpukm.api.progress import observed_run
 from gpukm.api.weights import read_weights
+from gpukm.data.missing import complete_only, with_gaps
 from gpukm.data.source import on_host
 
 
@@ -28,8 +29,8 @@ class _Ballot(NamedTuple):
 class Consensus(NamedTuple):
     """The outcome of the vote. In a notebook it shows as a table, with a row for each cluster."""
 
-    labels: np.ndarray  # each row's most common label
-    agreement: np.ndarray  # the share of runs that gave the row that label
+    labels: np.ndarray  # each row's most common label, or -1 if it was skipped
+    agreement: np.ndarray  # the share of runs that gave the row that label, or NaN
     centers: np.ndarray  # of the run that agrees most with `labels`, in the same numbering
     inertias: np.ndarray  # of each run, least first
 
@@ -37,10 +38,12 @@ class Consensus(NamedTuple):
     def table(self) -> dict[str, np.ndarray]:
         """Each cluster's size, its rows' mean agreement, and the share of them on which all runs agree."""
         k = len(self.centers)
-        size = np.bincount(self.labels, minlength=k)
+        has_cluster = self.labels >= 0
+        labels, shares = self.labels[has_cluster], self.agreement[has_cluster]
+        size = np.bincount(labels, minlength=k)
         with np.errstate(invalid="ignore"):  # a cluster may win no row
-            agreement = np.bincount(self.labels, self.agreement, k) / size
-            unanimous = np.bincount(self.labels, self.agreement == 1, k) / size
+            agreement = np.bincount(labels, shares, k) / size
+            unanimous = np.bincount(labels, shares == 1, k) / size
         return {"cluster": np.arange(k), "size": size, "agreement": agreement, "unanimous": unanimous}
 
     def _repr_html_(self) -> str:
@@ -64,6 +67,7 @@ def consensus(
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
     memory_limit: int | str | None = None,
+    missing: str = "raise",
 ) -> Consensus:
     """Fit `n_runs` times, match the runs' cluster numbers, and let them vote on each row.
 
@@ -76,7 +80,7 @@ def consensus(
     narrow = np.min_scalar_type(k - 1)
     with observed_run(random_state, verbose) as run:
         rows = read_rows(X)
-        request = request_for(k, config.n_passes, device, metric, memory_limit)
+        request = request_for(k, config.n_passes, device, metric, memory_limit, missing)
         request = request._replace(n_sampled=plan(config, *rows.shape).n_sampled)
         with opened_for_fit(rows, sample_weight, request) as data:
             runs = [
@@ -85,7 +89,8 @@ def consensus(
             ]
     runs.sort(key=lambda ballot: ballot.inertia)
     ballots = [ballot.labels for ballot in runs]
-    weights = read_weights(sample_weight, data.n_rows)
+    weights = read_weights(sample_weight, rows.shape[0])
+    weights = None if weights is None else complete_only(data, weights)
     numberings = [match_clusters(labels, ballots[0], k, weights) for labels in ballots]
     for labels, numbering in zip(ballots, numberings, strict=True):
         labels[:] = numbering.astype(narrow)[labels]
@@ -93,4 +98,5 @@ def consensus(
     winners, votes = count_votes(ballots)
     typical = int(np.argmax([np.average(labels == winners, weights=weights) for labels in ballots]))
     centers = runs[typical].centers[np.argsort(numberings[typical])]
-    return Consensus(winners, votes / n_runs, centers, np.array([ballot.inertia for ballot in runs]))
+    inertias = np.array([ballot.inertia for ballot in runs])
+    return Consensus(with_gaps(data, winners), with_gaps(data, votes / n_runs), centers, inertias)

@@ -114,7 +114,8 @@ def _place_on_cluster(
         weights = read_weights(sample_weight, rows.shape[0])
         weights = None if weights is None else np.split(weights, first_rows[1:])
     data = place_on_cluster(client, rows.sources, chunks, weights, read_chunk, request)
-    if are_weights_lazy and not request.metric.normalizes and not data.stats.n_weighted_rows:
+    may_lose_weight = request.metric.normalizes or request.skips_missing
+    if are_weights_lazy and not may_lose_weight and not data.stats.n_weighted_rows:
         raise ValueError(ALL_ZERO_WEIGHTS)
     return data
 

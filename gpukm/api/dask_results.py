@@ -13,6 +13,7 @@ import numpy as np
 from gpukm.api.dask_input import chunk_name, empty_table, read_chunk, whole_rows
 from gpukm.backend import devices
 from gpukm.backend.types import Array
+from gpukm.data import missing
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.placement import Request, place
@@ -63,5 +64,5 @@ def _answer_chunk(
     if not source.n_rows:
         return empty
     data = place([source], None, request._replace(device=devices.present(request.device)))
-    results = map(on_host, query(data, Centers(centers)))
+    results = map(on_host, missing.ask(data, query, Centers(centers)))
     return np.rec.fromarrays(list(results), empty.dtype).view(empty.dtype, np.ndarray)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gpukm.api import arrays
 from gpukm.api.inputs import header_of, is_dask, read_rows
-from gpukm.data.source import center_dtype, stack_rows
+from gpukm.data.source import stack_rows
 
 BLOCK_BYTES = 1 << 21
 
@@ -27,8 +27,6 @@ class Frame:
                 raise ValueError("X has no column of numbers.")
             if not all(is_kept):
                 X = X[[name for name, keep in zip(X.columns, is_kept, strict=True) if keep]]
-        elif np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(center_dtype(X.dtype), copy=False), np.nan)
         rows = read_rows(X)
         self._sources = rows.sources
         self.n_rows, self.n_features = rows.shape

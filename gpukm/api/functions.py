@@ -18,9 +18,16 @@ from gpukm.algorithm.stopping import StoppingRule
 from gpukm.api import parameters
 from gpukm.api.arrays import read_centers
 from gpukm.api.inputs import read_rows
-from gpukm.api.opening import center_array, check_fittable, given_start, opened_for_fit, request_for
+from gpukm.api.opening import (
+    center_array,
+    check_fittable,
+    given_start,
+    label_array,
+    opened_for_fit,
+    request_for,
+)
 from gpukm.data.assignment import Assignment
-from gpukm.data.source import on_host
+from gpukm.data.missing import given_rows
 
 
 class Step(NamedTuple):
@@ -42,6 +49,7 @@ def kmeans_plusplus(
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
     memory_limit: int | str | None = None,
+    missing: str = "raise",
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose starting centres among the rows of X by greedy k-means++.
 
@@ -53,7 +61,7 @@ def kmeans_plusplus(
         The candidates drawn for each centre; 8 by default.
     x_squared_norms
         Accepted as in scikit-learn, and not needed.
-    n_clusters, random_state, device, metric, memory_limit
+    n_clusters, random_state, device, metric, memory_limit, missing
         As in `KMeans`.
 
     Returns
@@ -75,11 +83,13 @@ def kmeans_plusplus(
     trials = parameters.whole_number("n_local_trials", trials, alternative="None or ")
     rows = read_rows(X)
     n_sampled = sample_size(rows.shape[1], config.n_clusters)
-    request = request_for(config.n_clusters, config.n_passes, device, metric, memory_limit)
+    request = request_for(config.n_clusters, config.n_passes, device, metric, memory_limit, missing)
     with opened_for_fit(rows, sample_weight, request._replace(n_sampled=n_sampled)) as data:
         sample = coreset(data, config.n_clusters, n_sampled, run)
         chosen = seeding.greedy_rows(sample, config.n_clusters, run.rng("seeding"), run, trials)
-        return center_array(data.centers_at(sample.data.take(chosen)), data), sample.rows[chosen]
+        return center_array(data.centers_at(sample.data.take(chosen)), data), given_rows(
+            data, sample.rows[chosen]
+        )
 
 
 def steps(
@@ -91,6 +101,7 @@ def steps(
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
     memory_limit: int | str | None = None,
+    missing: str = "raise",
 ) -> Iterator[Step]:
     """Watch Lloyd's algorithm, from a given start until no label changes.
 
@@ -99,7 +110,7 @@ def steps(
     X, sample_weight
         As in `KMeans.fit`.
     init : array of shape (n_clusters, n_features)
-    max_iter, device, metric, memory_limit
+    max_iter, device, metric, memory_limit, missing
         As in `KMeans`.
 
     Yields
@@ -115,7 +126,9 @@ def steps(
     """
     k = parameters.cluster_count(len(read_centers(init, "init")))
     config = FitConfig(k, max_iter=parameters.whole_number("max_iter", max_iter))
-    data = read_rows(X).open(sample_weight, request_for(k, config.n_passes, device, metric, memory_limit))
+    data = read_rows(X).open(
+        sample_weight, request_for(k, config.n_passes, device, metric, memory_limit, missing)
+    )
     with data.layout.home.device.activate():
         check_fittable(data, k)
         return _steps(Assignment(data, given_start(init, k, data)), config.max_iter)
@@ -134,6 +147,6 @@ def _steps(assignment: Assignment, max_iter: int) -> Iterator[Step]:
                 centers = center_array(assignment.centers, data)
                 if iteration > 1 and np.array_equal(centers, previous):  # it only confirmed the last step
                     return
-                step = Step(centers, on_host(assignment.labels()), assignment.inertia())
+                step = Step(centers, label_array(assignment), assignment.inertia())
             previous = centers.copy()
             yield step

@@ -66,6 +66,8 @@ def as_floats(X: Any) -> Any:
         return [as_floats(part) for part in X]
     if is_dask(X):
         return X.astype(center_dtype(X.dtype) if hasattr(X, "dtype") else np.float64)
+    if np.ma.isMaskedArray(X):
+        X = X.astype(center_dtype(X.dtype), copy=False)
     array, give_back = read_array(X, "X", may_be_empty=True)
     if array.dtype in (np.float32, np.float64):
         return X if give_back is not unchanged or isinstance(array, LazyArray) else array

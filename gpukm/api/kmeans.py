@@ -12,9 +12,8 @@ from gpukm.algorithm.start import plan
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
 from gpukm.api.inputs import read_rows
-from gpukm.api.opening import center_array, fit_config, with_init
+from gpukm.api.opening import center_array, fit_config, label_array, with_init
 from gpukm.api.progress import observed_run
-from gpukm.data.source import on_host
 
 
 class KMeans(CenterModel):
@@ -45,6 +44,8 @@ class KMeans(CenterModel):
     metric : "euclidean" or "cosine", default="euclidean"
     memory_limit : int, str or None
         Most workspace on each device, in bytes or as text such as "4GB".
+    missing : "raise" or "skip", default="raise"
+        "skip" leaves out the rows that have NaN or masked cells. They get the label -1, and NaN distances.
 
     Attributes
     ----------
@@ -80,6 +81,7 @@ class KMeans(CenterModel):
         refine: int | str = "auto",
         metric: str = "euclidean",
         memory_limit: int | str | None = None,
+        missing: str = "raise",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -94,6 +96,7 @@ class KMeans(CenterModel):
         self.refine = refine
         self.metric = metric
         self.memory_limit = memory_limit
+        self.missing = missing
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres of X. If this raises, an earlier fit is left as it was.
@@ -119,7 +122,7 @@ class KMeans(CenterModel):
             with self._fitting(X, rows, sample_weight, request) as data:
                 assignment, n_iter = best_of(fits(data, with_init(config, self.init, data, X), run))
                 inertia = assignment.inertia()
-                labels = on_host(assignment.labels())
+                labels = label_array(assignment)
                 centers = center_array(assignment.centers, data)
                 del assignment  # so that closing the data gives a GPU all its memory back
                 self._warn_of_unused_centers(labels, config.n_clusters)

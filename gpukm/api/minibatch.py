@@ -14,12 +14,11 @@ from gpukm.algorithm.state import Run
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel, Labels
 from gpukm.api.inputs import read_rows
-from gpukm.api.opening import center_array, fit_config, opened, with_init
+from gpukm.api.opening import center_array, fit_config, label_array, opened, with_init
 from gpukm.api.progress import observed_run
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
-from gpukm.data.source import on_host
 
 RANDOM_RESTARTS = 3
 
@@ -54,7 +53,7 @@ class MiniBatchKMeans(CenterModel):
     reassignment_ratio : float, default=0.01
         A centre that has won less than this share of the heaviest centre's weight moves to a costly cluster.
         0 also keeps `partial_fit` from moving a centre to where the stream has gone.
-    device, metric, memory_limit
+    device, metric, memory_limit, missing
         As in `KMeans`.
 
     Attributes
@@ -98,6 +97,7 @@ class MiniBatchKMeans(CenterModel):
         device: str | Sequence[str] = "auto",
         metric: str = "euclidean",
         memory_limit: int | str | None = None,
+        missing: str = "raise",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -114,6 +114,7 @@ class MiniBatchKMeans(CenterModel):
         self.device = device
         self.metric = metric
         self.memory_limit = memory_limit
+        self.missing = missing
 
     def _batching(self, n_clusters: int) -> MiniBatchConfig:
         parameters.flag("compute_labels", self.compute_labels)
@@ -149,7 +150,7 @@ class MiniBatchKMeans(CenterModel):
                 self._keep(assignment, state)
         if not self.compute_labels:
             self.inertia_ = estimate
-        self.n_iter_ = -(-state.n_rows // rows.shape[0])
+        self.n_iter_ = -(-state.n_rows // data.n_rows)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -195,12 +196,13 @@ class MiniBatchKMeans(CenterModel):
         def rngs(step: int) -> np.random.RandomState:
             return Run(parameters.seed(self.random_state)).rng("reassigning", step)
 
-        state = partial_step(data, state, batching.reassignment_ratio, rngs)
+        if data.n_rows:  # all may have been skipped
+            state = partial_step(data, state, batching.reassignment_ratio, rngs)
         self._keep(Assignment(data, state.centers), state)
 
     def _keep(self, assignment: Assignment, state: MiniBatchState) -> None:
         if self.compute_labels:
-            self.inertia_, self.labels_ = assignment.inertia(), on_host(assignment.labels())
+            self.inertia_, self.labels_ = assignment.inertia(), label_array(assignment)
         else:
             self.__dict__.pop("labels_", None)
             self.__dict__.pop("inertia_", None)

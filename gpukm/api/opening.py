@@ -14,13 +14,21 @@ from gpukm.api import parameters
 from gpukm.api.arrays import read_centers
 from gpukm.api.inputs import as_floats
 from gpukm.api.rows import InputRows
+from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
+from gpukm.data.missing import CompleteRows, with_gaps
 from gpukm.data.placement import Request
+from gpukm.data.source import on_host
 
 
 def request_for(
-    n_clusters: int, n_passes: int, device: str | Sequence[str], metric: str, memory_limit: int | str | None
+    n_clusters: int,
+    n_passes: int,
+    device: str | Sequence[str],
+    metric: str,
+    memory_limit: int | str | None,
+    missing: str,
 ) -> Request:
     return Request(
         parameters.cluster_count(n_clusters),
@@ -28,6 +36,7 @@ def request_for(
         parameters.devices(device),
         parameters.metric(metric),
         parameters.byte_count(memory_limit),
+        skips_missing=parameters.one_of("missing", missing, "raise", "skip") == "skip",
     )
 
 
@@ -112,8 +121,13 @@ def opened(rows: InputRows, sample_weight: Any, request: Request) -> Iterator[Da
 
 def check_fittable(data: Dataset, n_clusters: int) -> None:
     if data.n_rows < n_clusters:
-        raise ValueError(f"n_samples={data.n_rows} should be >= n_clusters={n_clusters}.")
+        note = ""
+        if isinstance(data, CompleteRows):
+            note = f" The other {data.whole.n_rows - data.n_rows:,} rows of X have missing values."
+        raise ValueError(f"n_samples={data.n_rows} should be >= n_clusters={n_clusters}.{note}")
     data.stats.check_range(data.n_features)
+    if not data.stats.n_weighted_rows and not data.metric.normalizes:
+        raise ValueError("Every weighted row of X has missing values.")
     if not data.stats.n_weighted_rows:
         raise ValueError("Every weighted row of X is zero, and has no direction under metric='cosine'.")
 
@@ -128,3 +142,9 @@ def opened_for_fit(rows: InputRows, sample_weight: Any, request: Request) -> Ite
 def center_array(centers: Centers, data: Dataset) -> np.ndarray:
     """Centres as users get them: their own NumPy array, of the data's type of centre."""
     return centers.on_host().values.astype(data.dtype)
+
+
+def label_array(assignment: Assignment) -> np.ndarray:
+    """Labels as users get them: a NumPy array, with -1 for each row that was skipped."""
+    data = assignment.data
+    return with_gaps(data, on_host(assignment.labels()) if data.n_rows else np.empty(0, np.int32))

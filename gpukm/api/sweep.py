@@ -106,6 +106,7 @@ def sweep(
     device: str | Sequence[str] = "auto",
     metric: str = "euclidean",
     memory_limit: int | str | None = None,
+    missing: str = "raise",
 ) -> Sweep:
     """Fit each k in `ks` on all rows, score it, and suggest one.
 
@@ -120,7 +121,9 @@ def sweep(
     sample_size = parameters.whole_number("silhouette_rows", silhouette_rows, 3, "None or ")
     with observed_run(random_state, verbose) as run:
         rows = read_rows(X)
-        request = request_for(counts[-1], len(counts) * config.n_passes, device, metric, memory_limit)
+        request = request_for(
+            counts[-1], len(counts) * config.n_passes, device, metric, memory_limit, missing
+        )
         request = request._replace(
             n_sampled=coreset.sample_size(rows.shape[1], counts[-1], max(config.effort, 1))
         )
@@ -134,7 +137,7 @@ def sweep(
             silhouettes = scorer.silhouettes()
     inertia, calinski_harabasz, davies_bouldin = np.array(table).T
     scores = inertia, silhouettes, calinski_harabasz, davies_bouldin
-    params = {"device": device, "metric": metric, "memory_limit": memory_limit}
+    params = {"device": device, "metric": metric, "memory_limit": memory_limit, "missing": missing}
     return Sweep(np.array(counts), *scores, centers, _feature_names(X, rows.shape[1]), params)
 
 

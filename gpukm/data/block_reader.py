@@ -43,6 +43,7 @@ class BlockReader:
         metric: Metric,
         budget: Budget,
         first_rows: Sequence[int] = (0,),
+        allows_nan: bool = False,
     ) -> None:
         """`first_rows` ascend, and give each source's place among the rows of the whole data set."""
         self.backend = backend
@@ -54,6 +55,7 @@ class BlockReader:
         )
         self._weights = weights
         self._metric = metric
+        self._allows_nan = allows_nan
         self._cut_into_blocks(budget)
 
     def _cut_into_blocks(self, budget: Budget) -> None:
@@ -133,11 +135,13 @@ class BlockReader:
         if not self._metric.normalizes:
             return Block(None, weights)
         block = Block(values)
-        checked_magnitudes(self.backend, held._replace(block=block))
+        if not self._allows_nan:  # or else `missing.py` checks the rows
+            checked_magnitudes(self.backend, held._replace(block=block))
         origin = kernels.prepare_centers(device.xp.zeros((1, self.n_features)))
-        squared = kernels.distances(block, origin, device.xp.zeros(block.n_rows, np.int32))
+        with np.errstate(over="ignore", invalid="ignore"):
+            squared = kernels.distances(block, origin, device.xp.zeros(block.n_rows, np.int32))
         scales = unit_scales(squared, device.xp)
-        has_direction = scales > 0
+        has_direction = scales != 0
         if not bool(has_direction.all()):
             weights = has_direction * (1.0 if weights is None else weights)
         return Block(None, weights, scales)
@@ -161,8 +165,7 @@ class BlockReader:
 
 def checked_magnitudes(backend: Backend, located: LocatedBlock) -> MagnitudeRange:
     """The range of a block's values, or a ValueError that names the first one out of range."""
-    device, kernels = backend
-    block, source = located.block, located.source
+    kernels, block = backend.kernels, located.block
     found = kernels.magnitudes(block)
     if found.largest <= LARGEST_VALUE:
         return found
@@ -171,19 +174,30 @@ def checked_magnitudes(backend: Backend, located: LocatedBlock) -> MagnitudeRang
         middle = (low + high) // 2
         is_clean = kernels.magnitudes(block.part(slice(low, middle))).largest <= LARGEST_VALUE
         low, high = (middle, high) if is_clean else (low, middle)
-    stored = block.values[low:high]
-    row = (stored.toarray() if sparse.issparse(stored) else device.to_host(stored))[0].astype(np.float64)
+    raise out_of_range(backend, located, low)
+
+
+def out_of_range(backend: Backend, located: LocatedBlock, place: int) -> ValueError:
+    """Names the first value that is out of range in this row of a block."""
+    source, stored = located.source, located.block.values[place : place + 1]
+    row = (stored.toarray() if sparse.issparse(stored) else backend.device.to_host(stored))[0]
+    row = row.astype(np.float64)
     column = int(np.argmin(np.abs(row) <= LARGEST_VALUE))
     where = (
-        f"at row {source.start + low}, column {repr(source.columns[column]) if source.columns else column}"
+        f"at row {source.start + place}, column {repr(source.columns[column]) if source.columns else column}"
     )
     if np.isfinite(row[column]):
-        raise ValueError(
+        return ValueError(
             f"Input {source.name} contains {row[column]:g} {where}, too large to square and sum. "
             f"Scale the data to within {LARGEST_VALUE:g}."
         )
-    fault = "NaN" if np.isnan(row[column]) else "infinity"
-    raise ValueError(f"Input {source.name} contains {fault} {where}. Drop or fill such values first.")
+    if np.isinf(row[column]):
+        return ValueError(f"Input {source.name} contains infinity {where}. Drop or fill such values first.")
+    fault = "a masked value" if source.is_masked(place, column) else "NaN"
+    return ValueError(
+        f"Input {source.name} contains {fault} {where}. Drop or fill such values first, "
+        "or pass missing='skip' to give such rows the label -1."
+    )
 
 
 def _read_ahead(sources: Sequence[Source]) -> Iterator[StoredRows]:

@@ -80,12 +80,14 @@ class Dataset:
 
     def view(self, rows: np.ndarray) -> Dataset:
         """These ascending rows, each of weight 1. They stay on their shards, within their memory limit."""
-        return self._like(
-            self.shards.derive(lambda shard: shard.view(rows)),
-            self.layout._replace(row_ranges=[rows.searchsorted(runs) for runs in self.layout.row_ranges]),
-            len(rows),
-            self.stats.of_unweighted_rows(len(rows)),
-        )
+        shards = self.shards.derive(lambda shard: shard.view(rows))
+        return self._like(shards, rows, self.stats.of_unweighted_rows(len(rows)))
+
+    def subset(self, rows: np.ndarray) -> Dataset:
+        """Like `view`, but the rows keep their weights, and nothing is asked of the others' values."""
+        is_unweighted = self._stats and not self._stats.weights
+        stats = self.stats.of_unweighted_rows(len(rows)) if is_unweighted else None
+        return self._like(self.shards.derive(lambda shard: shard.subset(rows)), rows, stats)
 
     def gather(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Dataset:
         """A copy of these rows at home, with new weights, for work that reads few rows many times."""
@@ -123,6 +125,7 @@ class Dataset:
         shards = LocalParts([Shard(reader, is_home=True)])
         return Dataset(shards, layout, values.shape, self.dtype, self.metric, significand_bits, stats)
 
-    def _like(self, shards: Parts[Shard], layout: Layout, n_rows: int, stats: DataStats) -> Dataset:
-        shape = n_rows, self.n_features
+    def _like(self, shards: Parts[Shard], rows: np.ndarray, stats: DataStats | None) -> Dataset:
+        layout = self.layout._replace(row_ranges=[rows.searchsorted(runs) for runs in self.layout.row_ranges])
+        shape = len(rows), self.n_features
         return Dataset(shards, layout, shape, self.dtype, self.metric, self._significand_bits, stats)

@@ -15,6 +15,7 @@ from gpukm.backend.costs import Job
 from gpukm.backend.protocols import Backend
 from gpukm.data.block_reader import MIN_BLOCK_ROWS, BlockReader, Budget
 from gpukm.data.dataset import Dataset
+from gpukm.data.missing import without_missing
 from gpukm.data.parts import Layout, LocalParts, Parts
 from gpukm.data.shard import Shard
 from gpukm.data.source import Source, center_dtype, is_on_device, readable_dtype, significand_bits
@@ -31,6 +32,7 @@ MAX_READ_AHEAD_ROWS = 1 << 18
 
 STATE_BYTES_PER_ROW = 32  # labels, bounds, costs and the labels handed back
 TEMPORARY_BYTES_PER_ROW = 48
+SUBSET_BYTES_PER_ROW = 16  # its number among all rows, and in its block
 SAMPLE_BYTES_PER_ROW = 96  # beside two copies of its values
 COPIES_IN_FLIGHT = 3  # one in use, one being read, and one being converted
 TYPICAL_LIMBS = 5
@@ -49,6 +51,7 @@ class Request(NamedTuple):
     result_bytes_per_row: int = 0  # while a block's results are made, before they join the others
     min_dtype: np.dtype[Any] = np.dtype(np.float32)  # of the centres
     extra_limbs: int = 0
+    skips_missing: bool = False
 
 
 def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
@@ -105,7 +108,8 @@ def dataset_of(shards: Parts[Shard], layout: Layout, sources: Sequence[Source], 
     shape = sum(source.n_rows for source in sources), sources[0].array.shape[1]
     dtypes = [source.array.dtype for source in sources]
     dtype = max(request.min_dtype, *map(center_dtype, dtypes), key=lambda dtype: dtype.itemsize)
-    return Dataset(shards, layout, shape, dtype, request.metric, max(map(significand_bits, dtypes)))
+    data = Dataset(shards, layout, shape, dtype, request.metric, max(map(significand_bits, dtypes)))
+    return without_missing(data, is_on_device(sources[0].array)) if request.skips_missing else data
 
 
 def check_row_count(n_rows: int) -> None:
@@ -145,7 +149,7 @@ def open_reader(
     request: Request,
 ) -> BlockReader:
     budget = _budget(backend, sources, weights is not None, request)
-    return BlockReader(backend, sources, weights, request.metric, budget, first_rows)
+    return BlockReader(backend, sources, weights, request.metric, budget, first_rows, request.skips_missing)
 
 
 def _between(sources: Sequence[Source], start: int, stop: int) -> list[Source]:
@@ -189,7 +193,8 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
     if not is_one_pass:
         n_limbs = TYPICAL_LIMBS * (1 + weighted) + request.extra_limbs
         fixed += 8 * SUMS_IN_FLIGHT * n_limbs * request.n_clusters * (n_features + 1)
-    copies = not all(source.needs_no_copy(device) for source in sources)
+    fixed += n_rows * SUBSET_BYTES_PER_ROW * request.skips_missing
+    copies = request.skips_missing or not all(source.needs_no_copy(device) for source in sources)
     bytes_per_row = (
         TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
     )
@@ -202,8 +207,10 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
         )
     whole_bytes = n_rows * (row_bytes + TEMPORARY_BYTES_PER_ROW)
     may_stay_whole = not (device.is_host or is_one_pass) and all(map(_uploads_in_place, sources))
-    if may_stay_whole and fixed + whole_bytes <= limit:  # as one block, a pass is the fewest launches
-        return Budget(block_rows, block_rows, n_rows * row_bytes)
+    if may_stay_whole and fixed + whole_bytes <= limit and not request.skips_missing:
+        return Budget(
+            block_rows, block_rows, n_rows * row_bytes
+        )  # as one block, a pass is the fewest launches
     # Blocks get at most half of what is left over, and kept copies get the rest.
     block_rows = min(block_rows, (needed - fixed + (limit - needed) // 2) // bytes_per_row)
     copy_rows = min(copy_rows, block_rows)

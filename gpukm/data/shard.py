@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpukm.backend.types import Array, StoredRows
+from gpukm.backend.types import Array, Block, StoredRows
 from gpukm.data.block_reader import BlockReader, LocatedBlock
 from gpukm.data.centers import Centers
 from gpukm.data.source import on_host, stack_rows
+from gpukm.utils.spans import spans
 
 Result = TypeVar("Result")
 
@@ -34,6 +35,13 @@ class Shard:
     def view(self, rows: np.ndarray) -> Shard:
         """This shard's part of these ascending rows of the data set, each of weight 1."""
         return Shard(self.reader, self.is_home, rows if self._selection is None else self._selection[rows])
+
+    def subset(self, rows: np.ndarray) -> Shard:
+        """The same, but each with its own weight."""
+        selection = rows if self._selection is None else self._selection[rows]
+        # The rows of a view have lost their weights.
+        kind = _Subset if self._selection is None else type(self)
+        return kind(self.reader, self.is_home, selection)
 
     def run(self, operation: Callable[[Shard], Result]) -> Result:
         """Call an operation on this shard's device.
@@ -102,3 +110,34 @@ class Shard:
             for whole, part in zip(joined, arrays, strict=True):
                 whole[place] = part
         return joined
+
+
+class _Subset(Shard):
+    """Rows that keep their weights. They may be nearly all, so kernels that copy them get few at a time."""
+
+    def __init__(self, reader: BlockReader, is_home: bool, selection: np.ndarray | None = None) -> None:
+        super().__init__(reader, is_home, selection)
+        self._budget = reader.budget
+        self._picks: dict[int, Array] = {}  # for each piece, so that a GPU is sent them once
+
+    def blocks(self, with_values: bool = True) -> Iterator[LocatedBlock]:
+        device, kernels = self.backend
+        selection = self._selection
+        assert selection is not None
+        if self._budget != self.reader.budget:
+            self._budget, self._picks = self.reader.budget, {}
+        done = 0
+        for block, _, first_row, source in self.reader.blocks(with_values):
+            low, high = selection.searchsorted([first_row, first_row + source.n_rows]).tolist()
+            for span in spans(high - low, self._budget.copy_rows):
+                if done not in self._picks:
+                    self._picks[done] = device.to_device(selection[low:high][span] - first_row)
+                picks = self._picks[done]
+                if with_values:
+                    piece = kernels.pick(block, picks)
+                else:
+                    piece = Block(None, scales=None if block.scales is None else block.scales[picks])
+                if block.weights is not None:
+                    piece = piece._replace(weights=block.weights[picks])
+                yield LocatedBlock(piece, slice(done, done + len(picks)), low + span.start, source)
+                done += len(picks)

@@ -163,6 +163,13 @@ class Source(NamedTuple):
     def part(self, start: int, stop: int) -> Source:
         return self._replace(start=self.start + start, stop=min(self.start + stop, self.stop))
 
+    def is_masked(self, row: int, column: int) -> bool:
+        """Whether a cell is read as NaN because a masked array or a netCDF variable hides it."""
+        if not isinstance(self.array, LazyArray):
+            return False
+        values = self.array[self.start + row : self.start + row + 1]
+        return np.ma.is_masked(values) and bool(values.mask[0, column])
+
     def read(self) -> StoredRows:
         if sparse.issparse(self.array):
             return csr.run_of(self.array, self.start, self.stop)
@@ -192,8 +199,9 @@ class Source(NamedTuple):
             raise
         except Exception as error:  # each file library has its own errors
             raise OSError(f"Could not read {where}; is its file damaged or cut short? {error}") from error
-        if np.ma.is_masked(values):  # as a netCDF variable gives
-            raise ValueError(f"Input {self.name} has masked values. Drop or fill them first.")
+        if np.ma.is_masked(values):
+            mask, values = values.mask, values.data.astype(center_dtype(values.dtype), order="C")
+            np.copyto(values, np.nan, where=mask)
         if not (sparse.issparse(values) or is_on_device(values)):
             values = np.asarray(values)
         if values.shape[0] != n_rows:

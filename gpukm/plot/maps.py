@@ -18,7 +18,7 @@ from gpukm.api.display import readable
 from gpukm.api.frames import Frame
 from gpukm.api.pipelines import fitted_columns, metric_of, original_frame, split_pipeline
 from gpukm.plot.centers import draw_arrows, draw_centers
-from gpukm.plot.colors import NO_CLUSTER, choose_colors
+from gpukm.plot.colors import NO_CLUSTER, PALETTE, choose_colors
 from gpukm.plot.results import check_labels, labelled_rows
 from gpukm.plot.rows import draw_rows
 from gpukm.plot.view import Columns, Names, View
@@ -152,10 +152,13 @@ def agreement(
     """Shade each row by the share of runs in a `gpukm.consensus` that agree on its label."""
     view = View(Frame(X, names), columns)
     ax = ax or _new_axes()
-    lowest = min(0.5, math.floor(10 * result.agreement.min()) / 10)
+    lowest = min(0.5, math.floor(10 * np.nanmin(result.agreement)) / 10)
     scale = ScalarMappable(Normalize(lowest, 1), colormaps["plasma_r"])
-    shades = np.rint((result.agreement - lowest) * (19 / (1 - lowest))).astype(np.uint8)
-    palette = scale.to_rgba(np.linspace(lowest, 1, 20))
+    # A skipped row has no agreement. It may still have a place, and then gets the added last colour.
+    shades = np.nan_to_num(np.rint((result.agreement - lowest) * (19 / (1 - lowest))), nan=20).astype(
+        np.uint8
+    )
+    palette = np.vstack([scale.to_rgba(np.linspace(lowest, 1, 20)), PALETTE[NO_CLUSTER]])
     draw_rows(ax, view, check_labels(shades, view.n_rows), palette, shading=0)
     places = _places(view, result.centers)
     draw_centers(ax, places, choose_colors(places))

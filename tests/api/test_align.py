@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gpukm
 from gpukm import KMeans
-from tests.support.tables import NUMBERS, SkippingKMeans, customers, preparing_pipeline
+from tests.support.tables import NUMBERS, customers, preparing_pipeline
 
 pytestmark = pytest.mark.usefixtures("array_code")
 
@@ -75,7 +75,7 @@ def test_pipelines_that_cannot_be_undone_are_matched_by_rows():
 
 def test_skipped_rows_stay_skipped():
     gappy = np.vstack([[np.nan, 0], X])
-    model, reference = SkippingKMeans.from_centers(X[:3]), SkippingKMeans.from_centers(X[[1, 2, 0]])
+    model, reference = (KMeans.from_centers(centers, missing="skip") for centers in (X[:3], X[[1, 2, 0]]))
     model.labels_ = model.predict(gappy)
     assert_array_equal(gpukm.align(model, reference, gappy).labels_, reference.predict(gappy))
 

@@ -89,7 +89,7 @@ def test_the_first_bad_value_is_named(device, width, value, name):
             pd.DataFrame({"day": pd.date_range("2020", periods=2), "size": [0.5, 2]}),
             "Column 'day' of X holds dates",
         ),
-        (np.ma.masked_less(X, 0), "X has masked"),
+        (np.ma.masked_less(X, 0), "X contains a masked value at row"),
         (X * 1e-200, "too small"),
     ],
 )

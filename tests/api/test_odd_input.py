@@ -94,7 +94,7 @@ def test_a_packed_variable_gives_what_its_values_give(cpu):
 def test_masked_cells_of_a_variable_are_refused(cpu, row):
     variable = Packed((1000 * X).astype(np.int16))
     variable.stored[row, 2] = -32767
-    with pytest.raises(ValueError, match="X has masked values"):
+    with pytest.raises(ValueError, match=f"X contains a masked value at row {row}"):
         fit(variable)
 
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, Normalizer,
 
 import gpukm
 from gpukm import KMeans
-from tests.support.tables import NUMBERS, SkippingKMeans, customers, preparing_pipeline
+from tests.support.tables import NUMBERS, customers, preparing_pipeline
 
 pytestmark = pytest.mark.usefixtures("array_code")
 
@@ -103,7 +103,7 @@ def test_documents_are_described_by_their_words():
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("form", [np.asarray, np.ma.masked_invalid])
 def test_skipped_rows_are_counted_apart(form, metric):
-    model, gappy = SkippingKMeans(3, metric=metric).fit(X), np.vstack([[[np.nan, 1, 1]] * 5, X])
+    model, gappy = KMeans(3, metric=metric, missing="skip").fit(X), np.vstack([[[np.nan, 1, 1]] * 5, X])
     result = gpukm.summary(form(gappy), model)
     assert_describes(result, model.predict(gappy), model.nearest(gappy)[1][:, 0])
     assert_allclose(result.centers, gpukm.summary(X, model).centers)

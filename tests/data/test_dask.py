@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpukm import KMeans, MiniBatchKMeans
+from tests.support.checks import assert_skips
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -268,3 +269,11 @@ def test_workers_may_spill_the_chunks(client):
     n_spilled, n_held = np.sum(counts, axis=0)
     assert (n_spilled >= 40, n_held) == (True, 0)
     np.testing.assert_array_equal(model.labels_, KMeans(4, init=X[:4], max_iter=3).fit(X).labels_)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ma.masked_invalid])
+def test_rows_with_missing_cells_are_skipped(placement, form):
+    rows = np.where(X[:600] > 4.5, np.nan, X[:600])
+    rows[:200, 0] = np.nan  # a whole chunk
+    model = KMeans(3, init=X[:3], max_iter=2)
+    assert_skips(model, da.from_array(form(rows), (200, 5), asarray=False), rows, WEIGHTS[:600])

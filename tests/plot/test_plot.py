@@ -20,7 +20,7 @@ import gpukm
 from gpukm import plot
 from gpukm.plot.colors import NO_CLUSTER, PALETTE, choose_colors
 from gpukm.plot.rows import MAX_MARKERS
-from tests.support.tables import SkippingKMeans, customers, preparing_pipeline
+from tests.support.tables import customers, preparing_pipeline
 
 TABLE = pd.DataFrame({"width": [0, 1, 2, 10, 11, 12.0], "height": [0, 1, 0, 5, 6, 5.0]})
 LABELS = np.array([0, 0, 0, 1, 1, 1])
@@ -146,7 +146,7 @@ def test_columns_that_the_model_did_not_use_are_ignored():
 @pytest.mark.parametrize("shape", [(50, 1), (50, 2), (50, 4), (MAX_MARKERS + 9, 2)])
 def test_rows_that_the_model_skipped_are_counted_and_not_drawn(shape, form):
     X = np.random.default_rng(0).normal(size=shape)
-    model = SkippingKMeans(2).fit(X)
+    model = gpukm.KMeans(2, missing="skip").fit(X)
     X[:3, -1] = np.nan
     ax = plot.clusters(form(X), model)
     ax.figure.canvas.draw()
@@ -196,6 +196,17 @@ def test_curves_show_the_scores(history):
     for ax, scores in zip(plot.sweep(result).axes, list(result.table.values())[1:], strict=True):
         assert_array_equal(ax.lines[0].get_xydata().T, [result.ks, scores])
         assert ax.lines[1].get_xdata()[0] == result.best_k
+
+
+def test_skipped_rows_have_no_agreement():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    X[:3, 2] = np.nan
+    result = gpukm.consensus(X, 2, n_runs=2, missing="skip")
+    assert "not drawn: 3)" in plot.agreement(X, result).get_xlabel()
+    colors = plot.agreement(X, result, columns=[0, 1]).collections[0].get_facecolors()
+    assert_array_equal((colors == colors[0]).all(axis=1), result.labels < 0)
+    for draw in (plot.clusters, plot.profile, plot.silhouette):
+        assert draw(X, result).has_data()
 
 
 def test_doubtful_rows_stand_out():

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import gpukm
@@ -93,3 +94,25 @@ def check_seeded(case, device):
     judge.assert_consistent(model, case.X, case.weights)
     with cpu_path("off") as array_code:
         assert_same_model(model, _fit(case, case.X, array_code, random_state=len(case.X)))
+
+
+def assert_skips(model, given, X, weights=None):
+    """On `given`, which holds the rows X, skipping gives what the array code does on the complete rows."""
+    is_complete = ~np.isnan(X).any(axis=1)
+    complete, own_weights = X[is_complete], None if weights is None else weights[is_complete]
+
+    def answers(fitted, rows):
+        return fitted.labels_, fitted.predict(rows), fitted.transform(rows), *fitted.nearest(rows, 2)
+
+    with cpu_path("off") as array_code:
+        expected = clone(model).set_params(device=array_code).fit(complete, sample_weight=own_weights)
+        expected_answers = answers(expected, complete)
+        expected_score = expected.score(complete, sample_weight=own_weights)
+    model = clone(model).set_params(missing="skip").fit(given, sample_weight=weights)
+    assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    assert model.n_iter_ == expected.n_iter_
+    assert_allclose(model.inertia_, expected.inertia_, rtol=1e-12)
+    assert_allclose(model.score(given, sample_weight=weights), expected_score, rtol=1e-12)
+    for found, wanted in zip(map(np.asarray, answers(model, given)), expected_answers, strict=True):
+        assert_allclose(found[is_complete], wanted, rtol=1e-6, atol=1e-12)
+        assert_array_equal(found[~is_complete], -1 if found.dtype == np.int32 else np.nan)

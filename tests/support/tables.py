@@ -7,8 +7,6 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gpukm import KMeans
-
 NUMBERS = ["age", "income", "visits"]
 
 
@@ -27,17 +25,3 @@ def customers(seed=0):
 def preparing_pipeline(model):
     preparation = make_pipeline(SimpleImputer(), StandardScaler())
     return make_pipeline(make_column_transformer((preparation, NUMBERS)), model)
-
-
-class SkippingKMeans(KMeans):
-    """Gives rows with NaN or masked cells the label -1."""
-
-    def nearest(self, X, n=1):
-        X = np.ma.filled(X, np.nan)
-        labels, distances = super().nearest(np.nan_to_num(X), n)
-        is_missing = np.isnan(X).any(axis=1)
-        labels[is_missing], distances[is_missing] = -1, np.nan
-        return labels, distances
-
-    def predict(self, X):
-        return self.nearest(X)[0][:, 0]
