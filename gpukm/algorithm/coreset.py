@@ -16,6 +16,7 @@ ROWS_PER_CENTER = 64
 MIN_ROWS = 8192
 MAX_VALUES = 1 << 23
 SCOUT_ROWS_PER_CENTER = 8
+MAX_EFFORT = 4  # beyond it, more effort buys more attempts on a sample of the same size
 MIDDLE_ROWS = 63
 MAX_ROUGH_CENTERS = 2048
 MAX_ROUGH_COST = 0.5
@@ -26,7 +27,7 @@ def sample_size(n_features: int, n_clusters: int, effort: int = 1) -> int:
     generous = min(8 * ROWS_PER_CENTER * n_clusters, 8 * MIN_ROWS, (1 << 20) // n_features)
     wanted = max(ROWS_PER_CENTER * n_clusters, MIN_ROWS, generous)
     affordable = max(MAX_VALUES // n_features, 2 * SCOUT_ROWS_PER_CENTER * n_clusters, 1024)
-    return min(wanted, affordable) * effort
+    return min(wanted, affordable) * min(effort, MAX_EFFORT)
 
 
 def coreset(data: Dataset, n_clusters: int, size: int, run: Run) -> Sample:

@@ -17,7 +17,8 @@ from gpukm.data.assignment import Assignment
 from gpukm.data.dataset import Dataset
 from gpukm.data.variance import mean_variance
 
-# A refined fit stops when another iteration would save less than this times `tol` of the cost.
+# A refined fit stops when another iteration would save less than this times `tol` of the cost, over
+# the effort.
 GAIN_PER_TOL = 2
 # A restart must win by more than rounding could explain.
 TIE_MARGIN = 1e-10
@@ -45,7 +46,7 @@ def finish(assignment: Assignment, config: FitConfig, run: Run) -> Fit:
     if not config.tol:
         rule = StoppingRule()
     elif config.effort and config.init == "k-means++":
-        rule = StoppingRule(min_gain=GAIN_PER_TOL * config.tol * assignment.cost())
+        rule = StoppingRule(min_gain=GAIN_PER_TOL * config.tol / config.effort * assignment.cost())
     else:
         rule = StoppingRule(max_shift=config.tol * mean_variance(assignment.data))
     _, n_iter = converge(lloyd(assignment, rule), config.max_iter, run, "iterating")

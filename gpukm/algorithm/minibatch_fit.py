@@ -70,7 +70,7 @@ def best_start(data: Dataset, config: FitConfig, batching: MiniBatchConfig, run:
     def start(restart: int) -> Fit:
         own_run = run._replace(restart=restart)
         centers = first_centers(data, config, sample, own_run)
-        assignment = refine(sample.data, centers, 1, own_run) if refines else Assignment(sample.data, centers)
+        assignment = refine(sample.data, centers, own_run) if refines else Assignment(sample.data, centers)
         return Fit(assignment, 0)
 
     best = best_of(map(start, range(config.n_init))).assignment

@@ -8,6 +8,7 @@ idea of Fritzke's "Breathing K-Means" (2020).
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
@@ -24,10 +25,9 @@ ITERATIONS = 5  # after each split and each merge
 # A round that saves less than this share of the cost has failed, and the next one moves half as many.
 MIN_GAIN = 1e-4
 MIN_KEPT_GAIN = 1e-6  # less may be the same clusters under other numbers, rounded another way
-MIN_ROUGH_GAIN = 5e-3
 SPLIT_STEP = 0.1
 
-# For each unit of effort. Work is rows times centres times columns, counted once a round.
+# Work is rows times centres times columns, counted once a round.
 MAX_ROUNDS = 12
 MAX_WORK = 3e10
 # A round on a small sample costs far more than the fit itself. Beyond one for this many pairs of a row
@@ -36,77 +36,79 @@ PAIRS_PER_ROUND = 25_000
 MIN_CLUSTERS_TO_INSPECT = 4
 
 
-def refine(sample: Dataset, centers: Centers, effort: int, run: Run, is_rough: bool = False) -> Assignment:
-    """If the result `is_rough`, as annealing will follow, rounds end as soon as one gains little."""
+def refine(
+    sample: Dataset, centers: Centers, run: Run, min_gain: float = 0.0, is_thorough: bool = False
+) -> Assignment:
+    """Rounds end once one saves less than `min_gain` of the cost.
+
+    If `is_thorough`, small samples get them all.
+    """
     assignment = Assignment(sample, centers)
     n_pairs = sample.n_rows * len(centers)
-    n_rounds = effort * int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * sample.n_features), 2)))
-    n_blind_rounds = n_pairs // PAIRS_PER_ROUND if effort == 1 else n_rounds
+    n_rounds = int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * sample.n_features), 2)))
+    n_blind_rounds = n_rounds if is_thorough else n_pairs // PAIRS_PER_ROUND
     if len(centers) == 1 or (len(centers) < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
         return assignment
-    best, _ = converge(
-        _rounds(assignment, effort, n_blind_rounds, is_rough, run), 1 + n_rounds, run, "refining"
-    )
+    best, _ = converge(_rounds(assignment, n_blind_rounds, min_gain, run), 1 + n_rounds, run, "refining")
     assignment.update(best)
     return assignment
 
 
-def _rounds(
-    best: Assignment, effort: int, n_blind_rounds: int, is_rough: bool, run: Run
-) -> Iterator[Centers]:
+def _rounds(best: Assignment, n_blind_rounds: int, min_gain: float, run: Run) -> Iterator[Centers]:
     """Yield the best centres so far: after a few plain iterations, and then after each round."""
-    _iterate(best, 2 * ITERATIONS, MIN_GAIN * best.cost(), run)
+    improve(best, 2 * ITERATIONS, MIN_GAIN * best.cost(), run)
     yield best.centers
-    n_clusters = len(best.centers)
-    most_moved = -(-n_clusters // 4)
-    n_moved = most_moved
-    n_retries = effort
-    number = 0
+    n_moved = -(-len(best.centers) // 4)
     totals = best.cluster_totals()
-    while best.cost() and (number < n_blind_rounds or _is_lopsided(best, totals)):
-        trial = _breathe(best, totals, n_moved, run.rng("refining", number), run)
-        has_failed = trial.cost() > best.cost() * (1 - MIN_GAIN)
-        is_last = is_rough and trial.cost() > best.cost() * (1 - MIN_ROUGH_GAIN)
-        if trial.cost() < best.cost() * (1 - MIN_KEPT_GAIN):
-            best = trial
-            totals = best.cluster_totals()
-        yield best.centers
-        if is_last:
+    for number in count():
+        if not best.cost() or (number >= n_blind_rounds and not _is_lopsided(best, totals)):
             return
-        number += 1
-        if has_failed and n_moved > 1:
+        trial = breathe(best, totals, n_moved, run.rng("refining", number), run)
+        gain = 1 - trial.cost() / best.cost()
+        if gain > MIN_KEPT_GAIN:
+            best = trial
+        yield best.centers
+        if gain < MIN_GAIN:
             n_moved //= 2
-        elif has_failed:
-            n_retries -= 1
-            if not n_retries:
-                return
-            n_moved = most_moved
+        if not n_moved or max(gain, 0.0) < min_gain:
+            return
+        if best is trial:
+            totals = best.cluster_totals()
 
 
-def _iterate(assignment: Assignment, max_iter: int, min_gain: float, run: Run) -> None:
+def improve(assignment: Assignment, max_iter: int, min_gain: float, run: Run) -> None:
+    """A few of Lloyd's iterations, which observers do not see."""
     converge(lloyd(assignment, StoppingRule(min_gain=min_gain)), max_iter, run.silent(), "iterating")
 
 
-def _breathe(
-    start: Assignment, totals: ClusterTotals, count: int, rng: np.random.RandomState, run: Run
+def breathe(
+    start: Assignment, totals: ClusterTotals, n_moved: int, rng: np.random.RandomState, run: Run
 ) -> Assignment:
-    """Add `count` centres, and take as many away."""
+    """Add `n_moved` centres, and take as many away."""
     data, n_clusters = start.data, len(start.centers)
     min_gain = MIN_GAIN * start.cost()
     # The jitter keeps a failed round from being repeated.
-    costliest = np.argsort(-totals.costs * (1 + rng.random_sample(n_clusters)), kind="stable")[:count]
+    costliest = np.argsort(-totals.costs * (1 + rng.random_sample(n_clusters)), kind="stable")[:n_moved]
     _, points = split_points(start, costliest, totals.costs, SPLIT_STEP, rng)
     trial = Assignment(
         data, Centers(data.xp.concatenate([start.centers.values, data.centers_at(points).values]))
     )
-    _iterate(trial, ITERATIONS, min_gain, run)
-    while len(trial.centers) > n_clusters:
-        merges = cheapest_merges(data, trial.centers, trial.sums().means(trial.centers).weights)
-        dropped = separate_pairs(merges, len(trial.centers) - n_clusters)
-        kept = np.delete(np.arange(len(trial.centers)), dropped)
-        trial.update(Centers(merged_values(data, trial.centers, merges, dropped)[kept]))
-    _iterate(trial, ITERATIONS, min_gain, run)
+    improve(trial, ITERATIONS, min_gain, run)
+    merge_down(trial, n_clusters)
+    improve(trial, ITERATIONS, min_gain, run)
     return trial
+
+
+def merge_down(assignment: Assignment, n_clusters: int, is_careful: bool = False) -> None:
+    """If `is_careful`, each round merges only half of the pairs that are left, and starts from the means."""
+    data = assignment.data
+    while (n_extra := len(assignment.centers) - n_clusters) > 0:
+        move = assignment.sums().means(assignment.centers)
+        centers = move.centers if is_careful else assignment.centers
+        merges = cheapest_merges(data, centers, move.weights)
+        dropped = separate_pairs(merges, (n_extra + 1) // 2 if is_careful else n_extra)
+        kept = np.delete(np.arange(len(centers)), dropped)
+        assignment.update(Centers(merged_values(data, centers, merges, dropped)[kept]))
 
 
 def _is_lopsided(assignment: Assignment, totals: ClusterTotals) -> bool:

@@ -1,7 +1,8 @@
 """The start of a fit: one pipeline, whose stages the shape of the job switches on.
 
 1. A coreset stands for all rows.
-2. Greedy k-means++ seeds centres on it, and refinement moves them to where they are needed.
+2. Greedy k-means++ seeds centres on it, and refinement moves them to where they are needed. With
+   more effort, several such sets are bred.
 3. On a large job with wide rows or very many centres, only some are seeded. Annealing grows them into k.
 4. Where Lloyd's rule would be trapped, Hartigan's goes on.
 """
@@ -18,6 +19,7 @@ from gpukm.algorithm import seeding
 from gpukm.algorithm.annealing import anneal
 from gpukm.algorithm.config import FitConfig
 from gpukm.algorithm.coreset import coreset, rare_clusters, sample_size
+from gpukm.algorithm.evolution import evolve
 from gpukm.algorithm.hartigan import hartigan
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.refinement import refine
@@ -36,6 +38,7 @@ MAX_SEEDED_CENTERS = 2048
 REFINING_PAIRS = 5000
 RARE_BATCH_ROWS_PER_CENTER = 4
 MAX_RARE_SHARE = 0.4
+MIN_ROUGH_GAIN = 5e-3  # of a round of refinement, if annealing is to follow
 
 # Hartigan's rule keeps about 160 bytes for each row, which only few rows or wide ones have room for.
 MAX_TRANSFERRED_ROWS = 1 << 18
@@ -90,31 +93,48 @@ def first_centers(data: Dataset, config: FitConfig, sample: Sample | None, run: 
 
 
 def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None, run: Run) -> Centers:
-    centers = first_centers(data, config._replace(n_clusters=stages.n_seeded), sample, run)
     if not (sample and config.effort):
-        return centers
-    refined = refine(sample.data, centers, config.effort, run, is_rough=stages.anneals)
-    centers = refined.centers
+        return first_centers(data, config, sample, run)
+    if stages.anneals:
+        centers = _annealed(data, config, stages.n_seeded, sample, run)
+    else:
+        centers = _refined(data, config, sample, run)
     rows_per_center = data.stats.n_weighted_rows / config.n_clusters / config.effort
+    if config.n_clusters == 1 or rows_per_center > TRAPPED_ROWS_PER_COLUMN * data.n_features:
+        return centers
     has_room = data.n_rows <= MAX_TRANSFERRED_ROWS or data.n_features >= MIN_FEATURES_FOR_ANY_ROWS
-    is_trapped = config.n_clusters > 1 and rows_per_center <= TRAPPED_ROWS_PER_COLUMN * data.n_features
     if not stages.anneals:
-        return (
-            transfer(data if has_room else sample.data, centers, config.effort, run)
-            if is_trapped
-            else centers
-        )
-    is_rare = rare_clusters(data, sample, refined, RARE_BATCH_ROWS_PER_CENTER * config.n_clusters)
-    most_seeded = min(config.n_clusters, MAX_SEEDED_CENTERS)
-    if np.count_nonzero(is_rare) > MAX_RARE_SHARE * stages.n_seeded and stages.n_seeded < most_seeded:
-        # Outliers have taken many of the seeds, and others without one would drag centres about. Seed more.
-        stages = stages._replace(n_seeded=min(4 * stages.n_seeded, most_seeded))
-        size = sample_size(data.n_features, stages.n_seeded, config.effort)
-        return start(data, config, stages, coreset(data, stages.n_seeded, size, run), run)
-    centers = anneal(data, centers, is_rare, config.n_clusters, config.effort, run)
-    if is_trapped and has_room and rows_per_center <= MAX_ANNEALED_TRAPPED_ROWS:
+        return transfer(data if has_room else sample.data, centers, config.effort, run)
+    if has_room and rows_per_center <= MAX_ANNEALED_TRAPPED_ROWS:
         return transfer(data, centers, config.effort, run, is_annealed=True)
     return centers
+
+
+def _refined(data: Dataset, config: FitConfig, sample: Sample, run: Run) -> Centers:
+    """Each unit of effort refines one set of centres, and several are then bred."""
+    centers = first_centers(data, config, sample, run)
+    founders = [refine(sample.data, centers, run, is_thorough=config.effort > 1).centers]
+    if config.effort == 1 or config.n_clusters == 1:
+        return founders[0]
+    for number in range(1, config.effort):
+        own_run = run.branch(number)
+        if config.init == "k-means++":
+            centers = first_centers(data, config, sample, own_run)
+        founders.append(refine(sample.data, centers, own_run, is_thorough=True).centers)
+    return evolve(sample.data, founders, run)
+
+
+def _annealed(data: Dataset, config: FitConfig, n_seeded: int, sample: Sample, run: Run) -> Centers:
+    most_seeded = min(config.n_clusters, MAX_SEEDED_CENTERS)
+    while True:
+        seeds = first_centers(data, config._replace(n_clusters=n_seeded), sample, run)
+        refined = refine(sample.data, seeds, run, min_gain=MIN_ROUGH_GAIN)
+        is_rare = rare_clusters(data, sample, refined, RARE_BATCH_ROWS_PER_CENTER * config.n_clusters)
+        if n_seeded == most_seeded or np.count_nonzero(is_rare) <= MAX_RARE_SHARE * n_seeded:
+            return anneal(data, refined.centers, is_rare, config.n_clusters, config.effort, run)
+        # Outliers have taken many of the seeds, and others without one would drag centres about. Seed more.
+        n_seeded = min(4 * n_seeded, most_seeded)
+        sample = coreset(data, n_seeded, sample_size(data.n_features, n_seeded, config.effort), run)
 
 
 def transfer(data: Dataset, centers: Centers, effort: int, run: Run, is_annealed: bool = False) -> Centers:

@@ -20,6 +20,7 @@ Stage = Literal[
     "reassigning",
     "iterating",
     "sweeping",
+    "evolving",
 ]
 _STAGE_NUMBERS = {stage: number for number, stage in enumerate(get_args(Stage))}
 
@@ -52,6 +53,10 @@ class Run(NamedTuple):
     def report(self, stage: Stage, iteration: int, max_iter: int, centers: Centers | None = None) -> None:
         if self.observer:
             self.observer(FitState(stage, self.restart, iteration, max_iter, centers))
+
+    def branch(self, number: int) -> Run:
+        """For one of several attempts within a start. It has its own streams."""
+        return self._replace(seed=self.seed + (number << 64))
 
     def silent(self) -> Run:
         """For work inside a step, which observers should not see."""
