@@ -42,12 +42,16 @@ def lloyd_fit(library: str, X: np.ndarray, start: np.ndarray) -> Callable[[], np
     return prepare(X.astype(np.float32, copy=False), start.astype(np.float32))
 
 
-def faiss_fit(X: np.ndarray, start: np.ndarray, spherical: bool = False) -> Callable[[], np.ndarray]:
+def use_avx512_blas() -> None:
+    """The OpenBLAS in faiss's wheel takes processors newer than itself for old ones, and runs 4x slower."""
     from llvmlite.binding import get_host_cpu_features
 
-    # The OpenBLAS in faiss's wheel takes processors newer than itself for old ones, and runs 4x slower.
     if get_host_cpu_features().get("avx512vl"):
         os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+
+
+def faiss_fit(X: np.ndarray, start: np.ndarray, spherical: bool = False) -> Callable[[], np.ndarray]:
+    use_avx512_blas()
     import faiss
 
     def fit() -> np.ndarray:

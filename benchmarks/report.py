@@ -36,7 +36,7 @@ def environment(libraries: Iterable[str] = ()) -> str:
 
     wanted = [*libraries, "numpy", "numba"]
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    packages = dict.fromkeys("faiss-cpu" if name == "faiss" else name.lower() for name in wanted)
+    packages = dict.fromkeys("faiss-cpu" if name in ("faiss", "e-means") else name.lower() for name in wanted)
     versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
     return (
         f"{cpu_count()} cores ({platform.machine()}, {get_host_cpu_name()}), {platform.system()}, "

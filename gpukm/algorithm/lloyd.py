@@ -9,6 +9,7 @@ import numpy as np
 from gpukm.algorithm.stopping import StoppingRule
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
+from gpukm.data.dataset import Dataset
 from gpukm.data.sums import Move
 
 
@@ -42,3 +43,10 @@ def move_to_means(assignment: Assignment) -> Move:
     # Spare centres repeat others, so another pass would be all ties. Handing back the same centres spares it.
     is_unchanged = not move.shifts.any() and data.xp.array_equal(move.centers.values, centers.values)
     return move._replace(centers=centers) if is_unchanged else move
+
+
+def total_cost(data: Dataset) -> float:
+    """The cost of all rows as one cluster."""
+    whole = Assignment(data, data.centers_at(data.take(np.arange(1))))
+    whole.update(move_to_means(whole).centers)
+    return whole.cost()

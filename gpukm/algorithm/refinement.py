@@ -12,7 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from gpukm.algorithm.lloyd import lloyd
+from gpukm.algorithm.lloyd import lloyd, total_cost
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.relocation import cheapest_merges, merged_values, separate_pairs, split_points
 from gpukm.algorithm.state import Run
@@ -34,6 +34,8 @@ MAX_WORK = 3e10
 # and a centre, it is tried only while some cluster's cost stands out by more than a merge would add.
 PAIRS_PER_ROUND = 25_000
 MIN_CLUSTERS_TO_INSPECT = 4
+# Among this many columns, a sample's clusters are mostly its own noise, and fitting them does harm.
+MIN_TEXT_FEATURES = 4096
 
 
 def refine(
@@ -48,6 +50,8 @@ def refine(
     n_rounds = int(min(MAX_ROUNDS, max(MAX_WORK // (n_pairs * sample.n_features), 2)))
     n_blind_rounds = n_rounds if is_thorough else n_pairs // PAIRS_PER_ROUND
     if len(centers) == 1 or (len(centers) < MIN_CLUSTERS_TO_INSPECT and not n_blind_rounds):
+        return assignment
+    if sample.n_features >= MIN_TEXT_FEATURES and not _are_compact(assignment):
         return assignment
     best, _ = converge(_rounds(assignment, n_blind_rounds, min_gain, run), 1 + n_rounds, run, "refining")
     assignment.update(best)
@@ -109,6 +113,11 @@ def merge_down(assignment: Assignment, n_clusters: int, is_careful: bool = False
         dropped = separate_pairs(merges, (n_extra + 1) // 2 if is_careful else n_extra)
         kept = np.delete(np.arange(len(centers)), dropped)
         assignment.update(Centers(merged_values(data, centers, merges, dropped)[kept]))
+
+
+def _are_compact(assignment: Assignment) -> bool:
+    """Whether rows are nearer to their centres than to the mean of all. In text they are not."""
+    return assignment.cost() < total_cost(assignment.data)
 
 
 def _is_lopsided(assignment: Assignment, totals: ClusterTotals) -> bool:

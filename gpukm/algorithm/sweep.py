@@ -10,7 +10,7 @@ from gpukm.algorithm import scores
 from gpukm.algorithm.config import FitConfig
 from gpukm.algorithm.coreset import coreset, sample_size
 from gpukm.algorithm.fit import best_of, finish, fits
-from gpukm.algorithm.lloyd import move_to_means
+from gpukm.algorithm.lloyd import total_cost
 from gpukm.algorithm.sampling import uniform_rows
 from gpukm.algorithm.state import Run
 from gpukm.data.assignment import Assignment
@@ -39,9 +39,7 @@ class Scorer:
     def __init__(self, data: Dataset, n_sampled: int, run: Run) -> None:
         self._data = data
         self._n_rows = data.stats.n_weighted_rows
-        whole = Assignment(data, data.centers_at(data.take(np.arange(1))))
-        whole.update(move_to_means(whole).centers)
-        self._total_cost = whole.cost()
+        self._total_cost = total_cost(data)
         self._weighted = draw(data, EVERY_WEIGHTED_ROW) if data.stats.weights else None
         if self._n_rows <= n_sampled:
             self._sample = draw(data, EVERY_WEIGHTED_ROW)

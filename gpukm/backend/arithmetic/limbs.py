@@ -69,6 +69,7 @@ def _covering(low: int, high: int) -> Grid:
     return Grid(first, (high - LOWEST_EXPONENT) // LIMB_BITS - first + 1)
 
 
+@lru_cache(maxsize=64)
 def grid_for(values: MagnitudeRange, significand_bits: int, weights: MagnitudeRange | None) -> Grid:
     """The limbs that hold every value, weight and weighted value."""
     low, high = _bit_range(values, significand_bits)

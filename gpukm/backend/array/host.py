@@ -10,6 +10,8 @@ import numpy as np
 
 from gpukm.backend.types import Array
 
+_NOTHING_TO_DO = nullcontext()
+
 
 class Host:
     name = "cpu"
@@ -19,7 +21,7 @@ class Host:
     float32_is_exact = True
 
     def activate(self) -> AbstractContextManager[object]:
-        return nullcontext()
+        return _NOTHING_TO_DO
 
     def stream(self) -> None:
         return None

@@ -69,18 +69,22 @@ def rows_of(block: Block) -> Rows:
     if -(address + n_stored * row_bytes) % PAGE < len(_PADDING):
         first_in_tail = max(n_stored - 1 - WIDEST_READ // n_features, 0)
         tail = np.frombuffer(values[first_in_tail:].tobytes() + _PADDING, np.uint8)
+    scales = NO_FLOATS if block.scales is None else block.scales
+    picks = NO_PICKS if block.picks is None else block.picks
+    n_rows = n_stored if block.picks is None else len(picks)
+    kind = _kind(values.dtype)
     return Rows(
         address,
         values.itemsize,
         row_bytes,
         n_stored,
-        block.n_rows,
+        n_rows,
         n_features,
-        _kind(values.dtype),
+        kind,
         first_in_tail,
         tail,
-        NO_FLOATS if block.scales is None else block.scales,
-        NO_PICKS if block.picks is None else block.picks,
+        scales,
+        picks,
     )
 
 
