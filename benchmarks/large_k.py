@@ -44,8 +44,8 @@ def _fit_a_million() -> None:
     seconds, peak = timed(lambda: peak_memory(lambda: model.fit(X)))
     n_empty = k - len(np.unique(model.labels_))
     print(
-        f"k={k:,} on {len(X):,} x {X.shape[1]}: {figure(seconds)} s, {model.n_iter_} iterations, {n_empty} empty "
-        f"clusters, and a peak of {mebibytes(peak)} MiB beyond the {mebibytes(X.nbytes)} MiB of X."
+        f"k={k:,} on {len(X):,} x {X.shape[1]}: {figure(seconds)} s, {model.n_iter_} iterations, "
+        f"{n_empty} empty clusters, and a peak of {mebibytes(peak)} MiB beyond the {mebibytes(X.nbytes)} MiB of X."
     )
 
 

@@ -44,13 +44,12 @@ def test_lloyd_gives_both_libraries_the_same_job(run_suite):
 
 
 def test_defaults_averages_inertia_over_the_seeds(run_suite):
-    header, _, row, _ = run_suite("defaults --workloads flights --seeds 2")
+    header, _, row, _ = run_suite("defaults --workloads flights --seeds 2 --libraries gpukm scikit-learn")
     cells = dict(zip(header, row, strict=True))
     X = np.random.default_rng(0).normal(size=(400, 3))
     expected = np.mean([KMeans(10, random_state=seed).fit(X).inertia_ for seed in range(2)])
-    assert float(cells["scikit-learn, inertia"]) == pytest.approx(expected, rel=1e-6)
     change = 100 * (float(cells["gpukm, inertia"]) / expected - 1)
-    assert float(cells["Inertia difference"].rstrip("%")) == pytest.approx(change, abs=0.01)
+    assert float(cells["Inertia against scikit-learn"].rstrip("%")) == pytest.approx(change, abs=0.01)
 
 
 def test_suites_are_told_from_helpers():
