@@ -45,7 +45,8 @@ def _fit_a_million() -> None:
     n_empty = k - len(np.unique(model.labels_))
     print(
         f"k={k:,} on {len(X):,} x {X.shape[1]}: {figure(seconds)} s, {model.n_iter_} iterations, "
-        f"{n_empty} empty clusters, and a peak of {mebibytes(peak)} MiB beyond the {mebibytes(X.nbytes)} MiB of X."
+        f"{n_empty} empty clusters, and a peak of {mebibytes(peak)} MiB "
+        f"beyond the {mebibytes(X.nbytes)} MiB of X."
     )
 
 

@@ -22,15 +22,13 @@ from gpukm.algorithm.coreset import coreset, rare_clusters, sample_size
 from gpukm.algorithm.evolution import evolve
 from gpukm.algorithm.hartigan import hartigan
 from gpukm.algorithm.loop import converge
-from gpukm.algorithm.refinement import refine
+from gpukm.algorithm.refinement import MIN_TEXT_FEATURES, refine
 from gpukm.algorithm.sampling import Sample
 from gpukm.algorithm.state import Run
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 
 MIN_WIDE_FEATURES = 16
-# Wider rows are mostly text. Their batches are sparse, yet every step would rewrite all the dense centres.
-MAX_ANNEALED_FEATURES = 4096
 MIN_ANNEALED_WORK = 5e8  # rows x centres x columns; below it, the steps' fixed cost rules
 MIN_ANNEALED_CENTERS = 16
 MAX_SEEDED_CENTERS = 2048
@@ -44,7 +42,8 @@ MIN_ROUGH_GAIN = 5e-3  # of a round of refinement, if annealing is to follow
 MAX_TRANSFERRED_ROWS = 1 << 18
 MIN_FEATURES_FOR_ANY_ROWS = 128
 # It gains little once clusters are large for their width, or after annealing unless they are small.
-TRAPPED_ROWS_PER_COLUMN = 4
+TRAPPED_ROWS_PER_COLUMN = 8
+MAX_TRAPPED_ROWS = 256
 MAX_ANNEALED_TRAPPED_ROWS = 48
 MAX_TRANSFER_ROUNDS = 20
 MAX_ANNEALED_TRANSFER_ROUNDS = 6
@@ -65,7 +64,8 @@ def plan(config: FitConfig, n_rows: int, n_features: int) -> Plan:
         return Plan(k, 0, anneals=False)
     is_wide = n_features >= MIN_WIDE_FEATURES
     is_large = k >= MIN_ANNEALED_CENTERS and n_rows * k * n_features >= MIN_ANNEALED_WORK
-    pays = n_features <= MAX_ANNEALED_FEATURES and ((is_wide and is_large) or k > MAX_SEEDED_CENTERS)
+    # A batch of text is sparse, yet every step would rewrite all the dense centres.
+    pays = n_features < MIN_TEXT_FEATURES and ((is_wide and is_large) or k > MAX_SEEDED_CENTERS)
     anneals = is_seeded and config.effort > 0 and pays
     if anneals:
         k = min(k, MAX_SEEDED_CENTERS)
@@ -100,7 +100,11 @@ def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None,
     else:
         centers = _refined(data, config, sample, run)
     rows_per_center = data.stats.n_weighted_rows / config.n_clusters / config.effort
-    if config.n_clusters == 1 or rows_per_center > TRAPPED_ROWS_PER_COLUMN * data.n_features:
+    is_text = data.n_features >= MIN_TEXT_FEATURES
+    is_trapped = is_text or rows_per_center <= min(
+        TRAPPED_ROWS_PER_COLUMN * data.n_features, MAX_TRAPPED_ROWS
+    )
+    if config.n_clusters == 1 or not is_trapped:
         return centers
     has_room = data.n_rows <= MAX_TRANSFERRED_ROWS or data.n_features >= MIN_FEATURES_FOR_ANY_ROWS
     if not stages.anneals:

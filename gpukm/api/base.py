@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukm.api import parameters
 from gpukm.api.arrays import read_centers
+from gpukm.api.export import to_sklearn
 from gpukm.api.inputs import header_of, is_dask, read_rows
 from gpukm.api.opening import opened, opened_for_fit, request_for
 from gpukm.api.rows import InputRows
@@ -177,8 +178,6 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         >>> KMeans.from_centers([[0.0], [10.0]]).to_sklearn().predict([[9.0]])
         array([1], dtype=int32)
         """
-        from gpukm.api.export import to_sklearn  # it needs the estimators, which need this class
-
         return to_sklearn(self, dtype)
 
     # Using the centres

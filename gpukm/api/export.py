@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.api.patch import REPLACEMENTS, original
+from gpukm.api.originals import MODULES, original
 from gpukm.api.pipelines import fitted_centers, metric_of
 
 COPIED_ATTRIBUTES = (
@@ -27,7 +27,7 @@ def to_sklearn(model: Any, dtype: Any) -> Any:
     dtype = centers.dtype if dtype is None else np.dtype(dtype)
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
-    kind = original(next(name for name, (_, ours) in REPLACEMENTS.items() if ours in type(model).__mro__))
+    kind = original(next(base.__name__ for base in type(model).__mro__ if base.__name__ in MODULES))
 
     state = vars(model)
     plain = kind(**{name: copy.deepcopy(state[name]) for name in inspect.signature(kind).parameters})

@@ -31,6 +31,7 @@ class KMeans(CenterModel):
         Most Lloyd iterations on all rows, for each start.
     tol : float, default=1e-4
         Stop when the summed squared shift of the centres is at most `tol` times the mean feature variance.
+        A refined fit from k-means++ stops when another iteration would save under 2 `tol` of the inertia.
     verbose : int, default=0
         Show a progress bar.
     random_state : int, RandomState or None
@@ -39,7 +40,7 @@ class KMeans(CenterModel):
     device : "auto", "cpu", "cuda", "cuda:N" or a list of "cuda:N", default="auto"
         "auto" uses a GPU if there is one and the job is large enough to gain from it.
     refine : "auto", bool or int, default="auto"
-        Effort spent moving centres from crowded regions to starved ones before the last Lloyd run.
+        Effort spent on a better start before Lloyd runs on all rows. A larger int buys better centres.
         "auto" is 1 with k-means++ and 0 with any other start.
     metric : "euclidean" or "cosine", default="euclidean"
     memory_limit : int, str or None

@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 from typing import Any
 
 from gpukm.api.functions import kmeans_plusplus
 from gpukm.api.k_means import k_means
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
+from gpukm.api.originals import MODULES, original
 
-# Each name, with the module in which scikit-learn defines it and what takes its place. That module is never
-# patched: pickle finds scikit-learn's own models through it.
-REPLACEMENTS: dict[str, tuple[str, Any]] = {
-    "KMeans": ("sklearn.cluster._kmeans", KMeans),
-    "MiniBatchKMeans": ("sklearn.cluster._kmeans", MiniBatchKMeans),
-    "k_means": ("sklearn.cluster._kmeans", k_means),
-    "kmeans_plusplus": ("sklearn.cluster._kmeans", kmeans_plusplus),
-}
+REPLACEMENTS: tuple[Any, ...] = KMeans, MiniBatchKMeans, k_means, kmeans_plusplus
 # Packages whose modules are patched even if they have already imported those names.
 PACKAGES = ("sklearn", "imblearn")
 
@@ -37,23 +30,18 @@ def patch_sklearn() -> None:
     True
     >>> gpukm.unpatch_sklearn()
     """
-    for name, (_, ours) in REPLACEMENTS.items():
-        _rebind(name, original(name), ours)
+    for ours in REPLACEMENTS:
+        _rebind(ours.__name__, original(ours.__name__), ours)
 
 
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Models made in between, and names that your own code imported, stay gpukm's."""
-    for name, (_, ours) in REPLACEMENTS.items():
-        _rebind(name, ours, original(name))
-
-
-def original(name: str) -> Any:
-    """scikit-learn's own class or function of this name, patched or not."""
-    return getattr(import_module(REPLACEMENTS[name][0]), name)
+    for ours in REPLACEMENTS:
+        _rebind(ours.__name__, ours, original(ours.__name__))
 
 
 def _rebind(name: str, old: Any, new: Any) -> None:
     for module_name, module in sys.modules.copy().items():
-        is_patched = module_name.partition(".")[0] in PACKAGES and module_name != REPLACEMENTS[name][0]
+        is_patched = module_name.partition(".")[0] in PACKAGES and module_name != MODULES[name]
         if is_patched and getattr(module, "__dict__", {}).get(name) is old:
             setattr(module, name, new)

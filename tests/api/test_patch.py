@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import KBinsDiscretizer
 
 import gpukm
-from gpukm.api.patch import REPLACEMENTS
+from gpukm.api.originals import MODULES
 from tests.support.new_process import run_script
 
 pytestmark = pytest.mark.usefixtures("array_code")
@@ -50,9 +50,9 @@ def test_k_means_returns_what_the_estimator_finds():
 
 def test_patching_twice_is_undone_at_once(fits):
     gpukm.patch_sklearn()
-    assert all(getattr(cluster, name) is getattr(gpukm, name) for name in REPLACEMENTS)
+    assert all(getattr(cluster, name) is getattr(gpukm, name) for name in MODULES)
     gpukm.unpatch_sklearn()
-    assert all(getattr(cluster, name).__module__.startswith("sklearn.") for name in REPLACEMENTS)
+    assert all(getattr(cluster, name).__module__.startswith("sklearn.") for name in MODULES)
     cluster.SpectralClustering(3, gamma=0.1).fit(X)
     ClusterCentroids().fit_resample(X, GROUPS)
     assert not fits

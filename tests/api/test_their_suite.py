@@ -9,11 +9,10 @@ from tests.support.new_process import run_script
 # The tests that may fail, each with its topic in the reference's table of differences.
 DIFFERENCES = {
     "test_kmeans_verbose": "`verbose`",
-    "test_minibatch_declared_convergence": "Mini-batch `tol`",
+    "test_minibatch_declared_convergence": "`verbose`",
     "test_score_max_iter": "`max_iter`",
     "test_warning_elkan_1_cluster": "Unused parameters",
     "test_kmeans_plusplus_wrong_params": "Unused parameters",
-    "test_float_precision": "float32 and float64",
     "test_warning_n_init_precomputed_centers": "Warnings",
     "test_kmeans_warns_less_centers_than_unique_points": "Warnings",
 }

@@ -1,11 +1,14 @@
 """Imports run one way: cli -> plot -> files -> api -> algorithm -> data -> backend."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+from gpukm.backend.protocols import Kernels
+from gpukm.data.dataset import Dataset
 from tests import ROOT
 from tests.support.new_process import run_script
 
@@ -28,9 +31,10 @@ OWNERS = {"numba": "backend/cpu", "llvmlite": "backend/cpu", "cupy": "backend/cu
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("gpukm/**/*.py"))
 
 
-def imported_names(module):
+def imported_names(module, with_type_only=True):
     tree = ast.parse((ROOT / module).read_text("utf-8"))
-    if module == Path("gpukm/__init__.py"):  # it names `plot` for type checkers, and loads it on first use
+    if module == Path("gpukm/__init__.py") or not with_type_only:
+        # it names `plot` for type checkers, and loads it on first use
         tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -49,6 +53,24 @@ def test_imports_run_one_way(module):
             assert LAYERS.index(layer) <= own_layer, f"imports gpukm.{'.'.join(inner)}"
         elif library in OWNERS:
             assert module.is_relative_to(f"gpukm/{OWNERS[library]}"), f"imports {library}"
+
+
+def test_no_imports_run_in_a_circle():
+    """Imports inside functions count, and those that only type checkers see do not."""
+    paths = {".".join(path.with_suffix("").parts).removesuffix(".__init__"): path for path in MODULES}
+
+    def dependencies(path):
+        for parts in imported_names(path, with_type_only=False):
+            names = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+            if (name := next((name for name in names if name in paths), None)) and paths[name] != path:
+                yield name
+
+    TopologicalSorter({name: set(dependencies(path)) for name, path in paths.items()}).prepare()
+
+
+@pytest.mark.parametrize("interface", [Dataset, Kernels])
+def test_the_interfaces_between_layers_stay_small(interface):
+    assert 5 < len([name for name in vars(interface) if not name.startswith("_")]) <= 12
 
 
 def test_a_small_fit_in_a_fresh_process_loads_nothing_heavy():

@@ -1,7 +1,7 @@
 """What every screen shares: its frame, its rounding allowance and the upkeep of distance bounds.
 
 A screen scores rows against centres in cheap arithmetic. It may only rule a centre out when the error
-bound proves that the exact distance would too. docs/architecture.md derives the bounds.
+bound proves that the exact distance would too. docs/exactness.md derives the bounds.
 """
 
 from __future__ import annotations
