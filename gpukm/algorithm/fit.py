@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 from gpukm.algorithm.config import FitConfig
 from gpukm.algorithm.coreset import coreset
 from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import converge
+from gpukm.algorithm.one_column import optimal_start
 from gpukm.algorithm.relocation import serve_far_rows
 from gpukm.algorithm.start import plan, start
 from gpukm.algorithm.state import Run
@@ -31,6 +33,12 @@ class Fit(NamedTuple):
 
 def fits(data: Dataset, config: FitConfig, run: Run) -> Iterator[Fit]:
     """Yield the outcome of each restart. They share one sample."""
+    is_default = config.init == "k-means++" and config.effort > 0
+    if is_default and data.n_features == 1 and not data.metric.normalizes:
+        optimum = optimal_start(data, config.n_clusters, run)
+        if optimum is not None:  # every restart would end the same
+            yield from repeat(finish(Assignment(data, optimum), config, run), config.n_init)
+            return
     stages = plan(config, data.n_rows, data.n_features)
     sample = coreset(data, stages.n_seeded, stages.n_sampled, run) if stages.n_sampled else None
     for restart in range(config.n_init):

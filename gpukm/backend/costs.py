@@ -44,6 +44,11 @@ class Job(NamedTuple):
         return self.n_passes * 1e-9 * self.n_rows * row_nanoseconds / USEFUL_CORES
 
 
+def partition_array_seconds(n_problems: int, n_values: int, n_clusters: int) -> float:
+    """The one-column programme as array code. Suite `one_column`, with GPUKM_KERNELS=off."""
+    return n_problems * n_clusters * n_values.bit_length() * (4e-5 + 3e-8 * n_values)
+
+
 # The array code's shortcuts. Suite `calls`, with GPUKM_KERNELS=off.
 MAX_DIRECT_DIFFERENCES = 8192  # up to this many, taking them all costs less than screening
 MAX_EXTRA_CANDIDATES = 2  # for each row; with more, a float64 screen costs less than their exact distances

@@ -22,14 +22,16 @@ _kernel_choice = KernelChoice()
 _seconds_without_cuda = 0.0
 
 
-def open_cpu(job: Job) -> Backend:
-    """The array code, until the work done and ahead pays for loading the compiled kernels."""
+def uses_cpu_kernels(array_seconds: float) -> bool:
+    """False until the work done and ahead pays for loading the compiled kernels."""
     policy = kernel_policy()
     if policy == "off" or cpu.is_disabled():
-        return HOST_ARRAYS
-    if policy == "auto" and not _kernel_choice.kernels_pay(job.array_seconds):
-        return HOST_ARRAYS
-    return Backend(HOST, cpu.compiled_kernels())
+        return False
+    return policy == "on" or _kernel_choice.kernels_pay(array_seconds)
+
+
+def open_cpu(job: Job) -> Backend:
+    return Backend(HOST, cpu.compiled_kernels()) if uses_cpu_kernels(job.array_seconds) else HOST_ARRAYS
 
 
 def open_sparse(job: Job, n_stored: int) -> Backend:
