@@ -10,6 +10,7 @@ from gpukm.api.functions import Step, kmeans_plusplus, steps
 from gpukm.api.k_means import k_means
 from gpukm.api.kmeans import KMeans
 from gpukm.api.loading import load
+from gpukm.api.many import ManyFits, fit_many
 from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.patch import patch_sklearn, unpatch_sklearn
 from gpukm.api.saving import save
@@ -25,12 +26,14 @@ __all__ = [
     "Consensus",
     "FileRows",
     "KMeans",
+    "ManyFits",
     "MiniBatchKMeans",
     "Step",
     "Summary",
     "Sweep",
     "align",
     "consensus",
+    "fit_many",
     "k_means",
     "kmeans_plusplus",
     "load",

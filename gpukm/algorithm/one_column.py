@@ -19,6 +19,11 @@ def max_values(n_clusters: int) -> int:
     return min(MAX_VALUES, MAX_TABLE_CELLS // n_clusters)
 
 
+def can_sample(n_clusters: int) -> bool:
+    """Whether that many values can stand for any number of rows."""
+    return max_values(n_clusters) >= MIN_SAMPLED_PER_CENTER * n_clusters
+
+
 def optimal_start(data: Dataset, n_clusters: int, run: Run) -> Centers | None:
     """The ascending optimum, or with too many distinct values that of a sample.
 
@@ -26,7 +31,7 @@ def optimal_start(data: Dataset, n_clusters: int, run: Run) -> Centers | None:
     """
     limit = max_values(n_clusters)
     found = histogram(data, limit)
-    if found is None and limit >= MIN_SAMPLED_PER_CENTER * n_clusters:
+    if found is None and can_sample(n_clusters):
         # A sample's size is random, so it aims well below the limit.
         size = min(sample_size(1, n_clusters), 3 * limit // 4)
         found = histogram(coreset(data, n_clusters, size, run).data, limit)

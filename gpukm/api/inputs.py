@@ -26,6 +26,13 @@ def _is_sharded(X: Any) -> bool:
 
 
 def read_rows(X: Any) -> InputRows:
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 3:
+        raise ValueError(
+            f"Found array with dim 3 and shape {tuple(shape)}, where a 2D array is needed. "
+            f"To cluster all its rows together, reshape it: X.reshape(-1, {shape[2]}). "
+            "To cluster each X[i] by itself, use gpukm.fit_many(X, n_clusters)."
+        )
     if is_dask(X):
         from gpukm.api.dask_input import read_dask  # Dask is optional
 

@@ -45,7 +45,7 @@ class Job(NamedTuple):
 
 
 def partition_array_seconds(n_problems: int, n_values: int, n_clusters: int) -> float:
-    """The one-column programme as array code. Suite `one_column`, with GPUKM_KERNELS=off."""
+    """The one-column programme as array code. Suite `many`, with GPUKM_KERNELS=off."""
     return n_problems * n_clusters * n_values.bit_length() * (4e-5 + 3e-8 * n_values)
 
 

@@ -21,7 +21,7 @@ from gpukm.data.source import is_on_device, on_host
 BlockQuery = Callable[[Backend, LocatedBlock, PreparedCenters], tuple[Array, ...]]
 
 
-def _per_row(data: Dataset, centers: Centers, query: BlockQuery, at_home: bool = False) -> list[Array]:
+def per_row(data: Dataset, centers: Centers, query: BlockQuery, at_home: bool = False) -> list[Array]:
     """Results are on the host, unless they are wanted `at_home` or the rows were given on a GPU."""
     centers = data.layout.shared(centers)
 
@@ -51,7 +51,7 @@ def neighbors(data: Dataset, centers: Centers, count: int) -> list[Array]:
         labels = backend.kernels.nearest(located.block, prepared, count)
         return labels, _squared_distances(backend, located.block, prepared, labels)
 
-    return _per_row(data, centers, query, at_home=True)
+    return per_row(data, centers, query, at_home=True)
 
 
 def squared_distances(data: Dataset, centers: Centers, labels: Array | None = None) -> Array:
@@ -68,7 +68,7 @@ def squared_distances(data: Dataset, centers: Centers, labels: Array | None = No
             own = backend.device.to_device(labels[first_row : first_row + block.n_rows])
         return (_squared_distances(backend, block, prepared, own),)
 
-    return _per_row(data, centers, query, at_home=True)[0]
+    return per_row(data, centers, query, at_home=True)[0]
 
 
 def weights(data: Dataset) -> Array:
@@ -96,7 +96,7 @@ def predict(data: Dataset, centers: Centers) -> list[Array]:
     def query(backend: Backend, located: LocatedBlock, prepared: PreparedCenters) -> tuple[Array]:
         return (_nearest_labels(backend, located, prepared, 1)[:, 0],)
 
-    return _per_row(data, centers, query)
+    return per_row(data, centers, query)
 
 
 def nearest(data: Dataset, centers: Centers, count: int) -> list[Array]:
@@ -109,7 +109,7 @@ def nearest(data: Dataset, centers: Centers, count: int) -> list[Array]:
         squared = _squared_distances(backend, located.block, prepared, labels)
         return labels, device.convert(reported_distances(squared, located.block.scales, device.xp), dtype)
 
-    return _per_row(data, centers, query)
+    return per_row(data, centers, query)
 
 
 def transform(data: Dataset, centers: Centers) -> list[Array]:
@@ -119,7 +119,7 @@ def transform(data: Dataset, centers: Centers) -> list[Array]:
         checked_magnitudes(backend, located)
         return (backend.kernels.transform(located.block, prepared, dtype),)
 
-    return _per_row(data, centers, query)
+    return per_row(data, centers, query)
 
 
 def inertia(data: Dataset, centers: Centers) -> float:
