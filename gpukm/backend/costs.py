@@ -10,6 +10,7 @@ constant halved and then doubled, and keep the value with the best geometric mea
 
 from __future__ import annotations
 
+import math
 import os
 from typing import NamedTuple
 
@@ -96,7 +97,7 @@ def min_rows_per_center(n_features: int) -> int:
 def pivot_count(n_rows: int, n_clusters: int) -> int:
     """How many of the centres serve as pivots where rows have no labels yet; 0 if too few could pay."""
     is_large = n_clusters >= 4096 and n_rows >= 1 << 15
-    return min(n_clusters // 16, n_rows // 128) if is_large else 0
+    return min(n_clusters // 16, n_rows // 256, 8 * math.isqrt(n_clusters)) if is_large else 0
 
 
 def sorting_cost_in_centers(n_features: int) -> float:

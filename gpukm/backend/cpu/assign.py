@@ -65,7 +65,10 @@ class Task(NamedTuple):
     members: np.ndarray  # int32: the ascending centres that these rows may see, or empty for all
     # If these are not empty, each tile is scored only against the centres near its rows' pivots.
     pivots: np.ndarray  # int32: a centre for each row
-    radii: np.ndarray  # float32: the row is within this of its pivot, and of as many centres as are wanted
+    radii: np.ndarray  # float32: the row is within this of its pivot
+    reaches: (
+        np.ndarray
+    )  # float32: centres farther from the pivot are skipped; if empty, about twice the radius
 
 
 @inlined
@@ -303,7 +306,9 @@ def assign(
         n_lines = locate_rows(rows, order, first, work)
 
         if skips_centers and first >= choose_from:
-            n_chosen, pivot = choose_centers(task.pivots, task.radii, order, first, pivot, panel, work)
+            n_chosen, pivot = choose_centers(
+                task.pivots, task.radii, task.reaches, order, first, pivot, panel, work
+            )
             n_misses = n_misses + 1 if n_chosen > n_clusters - n_clusters // 8 else 0
             if n_misses > 1:  # choosing has twice left little out, so try it ever less often
                 n_chosen = _choose_all(task.members, n_clusters, work)

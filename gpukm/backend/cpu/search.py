@@ -58,12 +58,12 @@ def _tasks(n_rows: int, n_centers: int, n_features: int, like: Task) -> list[Tas
     # fewer centres that tile needs.
     tasks_per_core = 1 if len(like.pivots) else 8
     parts = threads.split(n_rows, costs.assign_cycles(n_centers, n_features), tasks_per_core, MAX_TASK_ROWS)
-    return [
-        Task(part.start, part.stop, like.has_bounds, like.members, like.pivots, like.radii) for part in parts
-    ]
+    return [Task(part.start, part.stop, *like[2:]) for part in parts]
 
 
-_PLAIN = Task(0, 0, has_bounds=False, members=NO_INDICES, pivots=NO_INDICES, radii=NO_BOUNDS)
+_PLAIN = Task(
+    0, 0, has_bounds=False, members=NO_INDICES, pivots=NO_INDICES, radii=NO_BOUNDS, reaches=NO_BOUNDS
+)
 _BOUNDED = _PLAIN._replace(has_bounds=True)
 
 
@@ -114,7 +114,7 @@ def search_groups(block: Block, prepared: CpuCenters, results: Results, groups: 
         cycles = costs.assign_cycles(len(members), n_features)
         for part in spans(rows.stop - rows.start, min(int(threads.LARGEST_TASK / cycles), MAX_TASK_ROWS)):
             tasks.append(
-                Task(rows.start + part.start, rows.start + part.stop, False, members, NO_INDICES, NO_BOUNDS)
+                _PLAIN._replace(start=rows.start + part.start, stop=rows.start + part.stop, members=members)
             )
     _run(block, prepared, results, tasks)
 
@@ -124,50 +124,64 @@ def _new_results(n_rows: int, count: int, with_bounds: bool) -> Results:
     return Results(np.empty(n_rows * count, np.int32), upper, lower, count)
 
 
-def _pivot_task(block: Block, prepared: CpuCenters, members: Array, count: int) -> Task | None:
-    """Each row's nearest among some of the centres, and a radius that holds `count` of them.
+def _sorted_by_pivot(
+    block: Block, prepared: CpuCenters, members: Array, count: int
+) -> tuple[Array, Task] | None:
+    """An order of the rows, and in that order their pivots and how far from those their nearest centres lie.
 
     None if a row is out of range: it may be NaN, and have no nearest centre.
     """
-    found = _new_results(block.n_rows, count, with_bounds=True)
-    tasks = _tasks(block.n_rows, len(members), block.values.shape[1], _PLAIN._replace(members=members))
+    n_rows, n_features = block.n_rows, block.values.shape[1]
+    found = _new_results(n_rows, count, with_bounds=True)
+    tasks = _tasks(n_rows, len(members), n_features, _PLAIN._replace(members=members))
     if not _run(block, prepared, found, tasks).all_in_range:
         return None
-    return _PLAIN._replace(pivots=found.labels[::count].copy(), radii=found.upper)
+    pivots = found.labels[::count]
+    order = _order_by(pivots, found.upper)
+    pivots, radii = pivots[order], found.upper[order]
+    # The centres that are no farther from the pivot than the row is give a far better bound than the pivots
+    # do.
+    task = _PLAIN._replace(pivots=pivots, radii=radii, reaches=radii)
+    _run(picked(block, order), prepared, found, _near_tasks(n_rows, prepared, task))
+    # By the triangle inequality, with room for rounding and for a lower bound that lasts.
+    reaches = (radii + np.minimum(found.upper, radii)) * np.float32(1.01)
+    within = _order_by(pivots, reaches)
+    return order[within], _PLAIN._replace(pivots=pivots[within], radii=radii[within], reaches=reaches[within])
+
+
+def _order_by(pivots: Array, distances: Array) -> Array:
+    """A non-negative float32 sorts as its bits do."""
+    return ((pivots.astype(np.int64) << 32) | distances.view(np.uint32)).argsort()
+
+
+def _near_tasks(n_rows: int, prepared: CpuCenters, like: Task) -> list[Task]:
+    if n_rows == TRIAL_ROWS:  # these rows are not neighbours, so each needs a tile of its own
+        return [like._replace(start=row, stop=row + 1) for row in range(n_rows)]
+    n_clusters, n_features = prepared.centers.shape
+    return _tasks(n_rows, n_clusters // 64, n_features, like)
 
 
 def _search_near_pivots(block: Block, prepared: CpuCenters, results: Results) -> bool | None:
     """Search with no help from an earlier pass, or return None if that would skip too little.
 
-    Some of the centres serve as pivots. No centre that is more than twice a row's radius from the row's
-    pivot can be among its nearest, and rows that share a pivot share most of the rest.
+    Some of the centres serve as pivots. A row's nearest centres lie within a known reach of its nearest
+    pivot, and rows that share a pivot share most of the centres within that.
     """
     n_rows, count = block.n_rows, results.n_nearest
-    n_clusters, n_features = prepared.centers.shape
+    n_clusters = len(prepared.centers)
     members = np.arange(0, n_clusters, n_clusters // costs.pivot_count(n_rows, n_clusters), dtype=np.int32)
-    task = (
-        _pivot_task(block, prepared, members, count) if _pivots_pay(block, prepared, members, count) else None
-    )
-    if task is None:
-        return None
-    # A non-negative float32 sorts as its bits do.
-    order = ((task.pivots.astype(np.int64) << 32) | task.radii.view(np.uint32)).argsort()
-    task = task._replace(pivots=task.pivots[order], radii=task.radii[order])
-    found = _new_results(n_rows, count, with_bounds=len(results.upper) > 0)
-    outcome = _run(picked(block, order), prepared, found, _tasks(n_rows, n_clusters // 16, n_features, task))
+    trial = picked(block, np.arange(TRIAL_ROWS) * n_rows // TRIAL_ROWS)
+    for rows in (trial, block):
+        sorted_rows = _sorted_by_pivot(rows, prepared, members, count)
+        if sorted_rows is None:
+            return None
+        order, task = sorted_rows
+        found = _new_results(rows.n_rows, count, with_bounds=True)
+        outcome = _run(picked(rows, order), prepared, found, _near_tasks(rows.n_rows, prepared, task))
+        if rows is trial and outcome.n_scored > costs.MAX_SHARE_NEAR_PIVOTS * TRIAL_ROWS * n_clusters:
+            return None
     results.labels.reshape(n_rows, count)[order] = found.labels.reshape(n_rows, count)
     if len(results.upper):
         results.upper[order] = found.upper
         results.lower[order] = found.lower
     return outcome.all_in_range
-
-
-def _pivots_pay(block: Block, prepared: CpuCenters, members: Array, count: int) -> bool:
-    """Count the centres that a few rows would each still see."""
-    trial = picked(block, np.arange(TRIAL_ROWS) * block.n_rows // TRIAL_ROWS)
-    task = _pivot_task(trial, prepared, members, count)
-    if task is None:
-        return False
-    tasks = [task._replace(start=row, stop=row + 1) for row in range(TRIAL_ROWS)]
-    n_scored = _run(trial, prepared, _new_results(TRIAL_ROWS, count, with_bounds=False), tasks).n_scored
-    return n_scored < costs.MAX_SHARE_NEAR_PIVOTS * TRIAL_ROWS * len(prepared.centers)

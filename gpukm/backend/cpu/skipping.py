@@ -115,8 +115,9 @@ def group_rows(
 
 @inlined
 def choose_centers(
-    labels: np.ndarray,
-    upper: np.ndarray,
+    pivots: np.ndarray,
+    radii: np.ndarray,
+    reaches: np.ndarray,
     order: np.ndarray,
     first: int,
     pivot: int,
@@ -125,22 +126,26 @@ def choose_centers(
 ) -> tuple[int, int]:
     """List the centres that may win a row of the tile, and bound each row's distance to the rest.
 
-    `work.gaps` belongs to centre `pivot`. Returns the list's length and the new pivot.
+    See `Task` for the first three arguments. `work.gaps` belongs to centre `pivot`.
+    Returns the list's length and the new pivot.
     """
     (n_features, n_padded), n_clusters = panel.columns.shape, len(panel.drifts)
     for word in range(n_padded // TILE):
         store(work.marks, word, 0)
     row = 0
     while row < TILE:
-        label, run_start, radius = peek(labels, peek(order, first + row)), row, ZERO
-        while row < TILE and peek(labels, peek(order, first + row)) == label:
-            own_radius = peek(upper, peek(order, first + row))
-            store(work.lanes, SKIPPED + row, own_radius)
-            radius = max(radius, own_radius)
+        label = peek(pivots, peek(order, first + row))
+        run_start = row
+        longest_reach = ZERO
+        while row < TILE and peek(pivots, peek(order, first + row)) == label:
+            index = peek(order, first + row)
+            store(work.lanes, SKIPPED + row, peek(radii, index))
+            own_reach = peek(reaches, index) if len(reaches) else np.float32(REACH) * peek(radii, index)
+            longest_reach = max(longest_reach, own_reach)
             row += 1
         length = peek(panel.facts, label * N_FACTS + LENGTH)
         misplaced = placement_error(np.float64(length))
-        reach = (REACH * radius + misplaced) / (1 - panel.relative_error)
+        reach = (longest_reach + misplaced) / (1 - panel.relative_error)
         # A centre beyond float32's range has only a placeholder's coordinates, so nothing is skipped near it.
         limit = np.float32(reach * reach) if max(length, reach) ** 2 <= LONGEST else INFINITY
         nearest_skipped = splat(INFINITY, TILE)
