@@ -15,6 +15,7 @@ from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.patch import patch_sklearn, unpatch_sklearn
 from gpukm.api.saving import save
 from gpukm.api.summary import Summary, summary
+from gpukm.api.supervision import Progress
 from gpukm.api.sweep import Sweep, sweep
 from gpukm.files.reader import FileRows, read
 
@@ -28,6 +29,7 @@ __all__ = [
     "KMeans",
     "ManyFits",
     "MiniBatchKMeans",
+    "Progress",
     "Step",
     "Summary",
     "Sweep",

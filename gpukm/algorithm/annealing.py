@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from gpukm.algorithm.loop import converge
 from gpukm.algorithm.minibatch import MiniBatchState, absorb
 from gpukm.algorithm.probing import Prober
 from gpukm.algorithm.sampling import shuffled_batches
-from gpukm.algorithm.state import Run
+from gpukm.algorithm.state import FitState, Run, StepResult
 from gpukm.data.assignment import Assignment
 from gpukm.data.batches import batches
 from gpukm.data.centers import Centers
@@ -53,6 +54,13 @@ class Step(NamedTuple):
     tracks_axes: bool
     n_clusters: int  # after the step
     relocates: bool = False
+
+
+class AnnealingState(NamedTuple):
+    clusters: Clusters
+    n_seeded: int
+    n_idle: int = 0  # relocations in a row that found nothing to move
+    group_centers: Centers | None = None  # for probing
 
 
 def schedule(n_rows: int, n_seeded: int, n_clusters: int, effort: int) -> list[Step]:
@@ -92,17 +100,28 @@ def anneal(
 ) -> Centers:
     """Grow seeded centres into `n_clusters` good ones. The rare ones are left as they are."""
     steps = schedule(data.stats.n_weighted_rows, len(centers), n_clusters, effort)
-    return converge(_annealed(data, centers, is_rare, steps, run), len(steps), run, "annealing")[0]
+    state = AnnealingState(long_axes.new_clusters(centers, is_rare), len(centers))
+    return converge(_annealed(data, state, steps, 0, run), len(steps), run, "annealing")[0]
+
+
+def resume_annealing(data: Dataset, saved: FitState, n_clusters: int, effort: int, run: Run) -> Centers:
+    assert saved.memory is not None
+    clusters, *rest = saved.memory
+    state = AnnealingState(Clusters(*clusters), *rest)
+    steps = schedule(data.stats.n_weighted_rows, state.n_seeded, n_clusters, effort)
+    return converge(_annealed(data, state, steps, saved.iteration, run), len(steps), run, "annealing", saved)[
+        0
+    ]
 
 
 def _annealed(
-    data: Dataset, centers: Centers, is_rare: np.ndarray, steps: list[Step], run: Run
-) -> Iterator[Centers]:
+    data: Dataset, state: AnnealingState, steps: list[Step], n_done: int, run: Run
+) -> Iterator[StepResult]:
+    clusters, n_seeded, n_idle, group_centers = state
     draws = shuffled_batches(data, [step.n_rows for step in steps], partial(run.rng, "batches"))
-    clusters = long_axes.new_clusters(centers, is_rare)
-    prober = Prober()
-    n_idle = 0
-    for number, (step, rows) in enumerate(zip(steps, batches(data, draws), strict=True)):
+    prober = Prober(group_centers)
+    for number, rows in enumerate(batches(data, islice(draws, n_done, None)), start=n_done):
+        step = steps[number]
         rng = run.rng("annealing", number)
         if n_idle == MAX_IDLE_RELOCATIONS:
             step = step._replace(tracks_axes=False, relocates=False)
@@ -116,7 +135,11 @@ def _annealed(
             relocated = long_axes.relocate(data, clusters, count, row_weight)
             n_idle = n_idle + 1 if relocated is None else 0
             clusters = relocated or clusters
-        yield clusters.centers
+        # Following the axes has measured the batch already.
+        inertia = batch.inertia() / rows.n_rows * data.stats.total_weight if step.tracks_axes else None
+        yield StepResult(
+            clusters.centers, AnnealingState(clusters, n_seeded, n_idle, prober.group_centers), inertia
+        )
 
 
 def _absorb(batch: Assignment, clusters: Clusters, step: Step, rng: np.random.RandomState) -> Clusters:

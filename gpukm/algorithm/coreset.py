@@ -45,13 +45,15 @@ def coreset(data: Dataset, n_clusters: int, size: int, run: Run) -> Sample:
     scouts = sensitivity_sample(rough, SCOUT_ROWS_PER_CENTER * n_clusters + 512, rng)
     # Too few distinct rows give repeated centres, and every row would tie among them.
     chosen = np.unique(greedy_rows(scouts, n_clusters, rng, run.silent(), candidates_per_center=2))
-    run.report("sampling", 1, 2)
     centers = data.centers_at(scouts.data.take(chosen))
+    run.report("sampling", 1, 2, centers)
     # If rows are hardly nearer to the rough centres than to the middle, a pass would hardly change their
     # chances.
     if Assignment(scouts.data, centers).cost() < MAX_ROUGH_COST * rough.cost():
         rough.update(centers)
-    return sensitivity_sample(rough, size, rng)
+    sample = sensitivity_sample(rough, size, rng)
+    run.report("sampling", 2, 2, centers)
+    return sample
 
 
 def _middle(data: Dataset, rng: np.random.RandomState) -> Centers:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.refinement import MIN_KEPT_GAIN, breathe, improve, merge_down
-from gpukm.algorithm.state import Run
+from gpukm.algorithm.state import FitState, Run, StepResult
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
@@ -30,8 +30,15 @@ class _Member(NamedTuple):
 
 
 def evolve(sample: Dataset, founders: list[Centers], run: Run) -> Centers:
-    generations = _generations(sample, founders, run)
+    population = [_searched(Assignment(sample, centers), run) for centers in founders]
+    generations = _generations(sample, population, 0, run)
     return converge(generations, CHILDREN_PER_MEMBER * len(founders), run, "evolving")[0]
+
+
+def resume_evolving(sample: Dataset, saved: FitState, run: Run) -> Centers:
+    assert saved.memory is not None
+    generations = _generations(sample, list(map(_Member._make, saved.memory)), saved.iteration, run)
+    return converge(generations, saved.max_iter, run, "evolving", saved)[0]
 
 
 def _searched(assignment: Assignment, run: Run) -> _Member:
@@ -39,11 +46,10 @@ def _searched(assignment: Assignment, run: Run) -> _Member:
     return _Member(assignment.cost(), assignment.centers)
 
 
-def _generations(sample: Dataset, founders: list[Centers], run: Run) -> Iterator[Centers]:
+def _generations(sample: Dataset, population: list[_Member], n_done: int, run: Run) -> Iterator[StepResult]:
     """Yield the best member after each child, which takes the worst one's place if it is better and new."""
-    population = [_searched(Assignment(sample, centers), run) for centers in founders]
-    n_clusters = len(founders[0])
-    for number in count():
+    n_clusters = len(population[0].centers)
+    for number in count(n_done):
         rng = run.rng("evolving", number)
         parents = [population[index].centers.values for index in rng.permutation(len(population))[:2]]
         crossed = Assignment(sample, Centers(sample.xp.concatenate(parents)))
@@ -55,7 +61,8 @@ def _generations(sample: Dataset, founders: list[Centers], run: Run) -> Iterator
         population.sort(key=lambda member: member.cost)
         if child.cost < population[-1].cost and not _is_among(child, population):
             population[-1] = child
-        yield min(population, key=lambda member: member.cost).centers
+        best = min(population, key=lambda member: member.cost)
+        yield StepResult(best.centers, tuple(population), sample.metric.inertia(best.cost))
 
 
 def _is_among(child: _Member, population: list[_Member]) -> bool:

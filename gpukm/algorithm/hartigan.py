@@ -12,6 +12,7 @@ from itertools import count
 import numpy as np
 
 from gpukm.algorithm.sampling import Streams
+from gpukm.algorithm.state import StepResult
 from gpukm.backend.types import Array
 from gpukm.data import queries
 from gpukm.data.assignment import Assignment
@@ -27,7 +28,7 @@ PATIENCE = 2
 
 def hartigan(
     data: Dataset, centers: Centers, min_gain: float, rounds_per_search: int, rngs: Streams
-) -> Iterator[Centers]:
+) -> Iterator[StepResult]:
     """Yield the best centres so far after each round, until rounds save under `min_gain` of the cost.
 
     A row may move among its few nearest centres, which are searched for every so many rounds.
@@ -47,7 +48,7 @@ def hartigan(
         n_idle = 0 if assignment.cost() < best_cost * (1 - min_gain) else n_idle + 1
         if assignment.cost() < best_cost:
             best, best_cost = move.centers, assignment.cost()
-        yield best
+        yield StepResult(best, inertia=data.metric.inertia(best_cost))
         if n_idle == PATIENCE:
             return
 

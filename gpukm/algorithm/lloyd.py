@@ -6,23 +6,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpukm.algorithm.state import StepResult
 from gpukm.algorithm.stopping import StoppingRule
 from gpukm.data.assignment import Assignment
-from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
 from gpukm.data.sums import Move
 
 
-def lloyd(assignment: Assignment, rule: StoppingRule) -> Iterator[Centers]:
+def lloyd(assignment: Assignment, rule: StoppingRule, has_moved: bool = False) -> Iterator[StepResult]:
     """Move each centre to the mean of its rows, give each row its nearest centre, and repeat."""
-    move = move_to_means(assignment)
     while True:
-        assignment.update(move.centers)
-        yield move.centers
-        if rule.is_last(move):
-            return
         move = move_to_means(assignment)
-        if rule.is_needless(move):
+        if has_moved and rule.is_needless(move):
+            return
+        assignment.update(move.centers)
+        has_moved, is_last = True, rule.is_last(move)
+        gain = assignment.data.metric.inertia(float(move.weights.dot(move.shifts)))
+        yield StepResult(move.centers, None if is_last else rule, gain=gain)
+        if is_last:
             return
 
 

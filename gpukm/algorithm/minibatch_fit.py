@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,14 +12,14 @@ import numpy as np
 
 from gpukm.algorithm.config import FitConfig
 from gpukm.algorithm.coreset import coreset, rare_clusters
-from gpukm.algorithm.fit import Fit, best_of
+from gpukm.algorithm.fit import Fit, best_of, resume_lloyd, stopped_fit
 from gpukm.algorithm.lloyd import lloyd
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.minibatch import MiniBatchState, absorb, reassign_starved
 from gpukm.algorithm.refinement import refine
-from gpukm.algorithm.sampling import batch_rows
+from gpukm.algorithm.sampling import later_batch_rows
 from gpukm.algorithm.start import first_centers
-from gpukm.algorithm.state import Run
+from gpukm.algorithm.state import FitState, Run, StepResult, Stopped
 from gpukm.algorithm.stopping import StoppingRule, ordered_sum
 from gpukm.data.assignment import Assignment
 from gpukm.data.batches import batches
@@ -79,24 +80,19 @@ def best_start(data: Dataset, config: FitConfig, batching: MiniBatchConfig, run:
     return Start(best.centers, rare_clusters(data, sample, best, batching.batch_size))
 
 
-class _CostHistory:
-    """Follows a smoothed cost of the batches' rows, and tells when it has stopped reaching new lows."""
+class _CostHistory(NamedTuple):
+    """A smoothed cost of the batches' rows, and for how many steps it has reached no new low."""
 
-    def __init__(self, smoothing: float, patience: int | None) -> None:
-        self.mean = 0.0
-        self._smoothing = smoothing
-        self._patience = patience
-        self._least = math.inf
-        self._n_idle = 0
+    mean: float = 0.0
+    least: float = math.inf
+    n_idle: int = 0
 
-    def has_stalled(self, cost: float, n_steps: int) -> bool:
+    def after(self, cost: float, n_steps: int, smoothing: float) -> _CostHistory:
         # A plain mean of the costs after the start's, until there are enough of them to forget some.
-        self.mean += max(self._smoothing, 1 / max(n_steps - 1, 1)) * (cost - self.mean)
+        mean = self.mean + max(smoothing, 1 / max(n_steps - 1, 1)) * (cost - self.mean)
         if n_steps < WARM_UP_STEPS:
-            return False
-        self._n_idle = 0 if self.mean < self._least else self._n_idle + 1
-        self._least = min(self._least, self.mean)
-        return self._patience is not None and self._n_idle >= self._patience
+            return _CostHistory(mean)
+        return _CostHistory(mean, min(self.least, mean), 0 if mean < self.least else self.n_idle + 1)
 
 
 def _unfading(n_steps: int) -> float:
@@ -108,55 +104,73 @@ def fit_in_batches(
     data: Dataset, config: FitConfig, batching: MiniBatchConfig, run: Run
 ) -> tuple[MiniBatchState, float]:
     """The last state, and an estimate of its inertia that costs no pass over the rows."""
-    start = best_start(data, config, batching, run)
-    tolerance = config.tol and config.tol * mean_variance(data)
-    if batching.batch_size >= data.n_rows:  # with every row at hand, nothing needs remembering
-        assignment = Assignment(data, start.centers)
-        centers, n_steps = converge(
-            lloyd(assignment, StoppingRule(tolerance)), config.max_iter, run, "iterating"
-        )
-        weights = absorb(assignment, MiniBatchState(centers, np.zeros(len(centers))))[0].weights
-        return MiniBatchState(centers, weights, data.n_rows * n_steps, n_steps), assignment.inertia()
-
+    try:
+        if saved := run.resumed("iterating"):
+            return _as_batches(resume_lloyd(data, saved, run))
+        if saved := run.resumed("batches"):
+            assert saved.memory is not None
+            state, history, is_rare = saved.memory
+            return _draw_batches(
+                data, config, batching, run, MiniBatchState(*state), is_rare, _CostHistory(*history), saved
+            )
+        start = best_start(data, config, batching, run)
+        if batching.batch_size >= data.n_rows:  # with every row at hand, nothing needs remembering
+            assignment = Assignment(data, start.centers)
+            steps = lloyd(assignment, StoppingRule(config.tol and config.tol * mean_variance(data)))
+            return _as_batches(Fit(assignment, converge(steps, config.max_iter, run, "iterating")[1]))
+    except Stopped as stop:
+        return _as_batches(stopped_fit(data, config, stop.state, run))
     state = MiniBatchState(start.centers, np.zeros(config.n_clusters))
-    history = _CostHistory(min(2 * batching.batch_size / (data.n_rows + 1), 1.0), batching.max_no_improvement)
+    return _draw_batches(data, config, batching, run, state, start.is_rare, _CostHistory())
 
-    def steps() -> Iterator[Centers]:
-        nonlocal state
-        for rows in batches(data, batch_rows(data, batching.batch_size, partial(run.rng, "batches"))):
+
+def _as_batches(fit: Fit) -> tuple[MiniBatchState, float]:
+    """Each iteration counts as one batch of all rows."""
+    assignment, n_steps = fit
+    centers = assignment.centers
+    weights = absorb(assignment, MiniBatchState(centers, np.zeros(len(centers))))[0].weights
+    return MiniBatchState(centers, weights, assignment.data.n_rows * n_steps, n_steps), assignment.inertia()
+
+
+def _draw_batches(
+    data: Dataset,
+    config: FitConfig,
+    batching: MiniBatchConfig,
+    run: Run,
+    state: MiniBatchState,
+    is_rare: np.ndarray | None,
+    history: _CostHistory,
+    saved: FitState | None = None,
+) -> tuple[MiniBatchState, float]:
+    tolerance = config.tol and config.tol * mean_variance(data)
+    smoothing = min(2 * batching.batch_size / (data.n_rows + 1), 1.0)
+    patience = math.inf if batching.max_no_improvement is None else batching.max_no_improvement
+    draws = later_batch_rows(data, batching.batch_size, partial(run.rng, "batches"), state.n_steps)
+
+    def steps() -> Iterator[StepResult]:
+        nonlocal state, history
+        for rows in batches(data, draws):
             batch = Assignment(rows, state.centers)
             faded = state._replace(weights=state.weights * (state.n_steps / (state.n_steps + FADING_POWER)))
-            absorbed, move = absorb(batch, faded, start.is_rare)
+            absorbed, move = absorb(batch, faded, is_rare)
             state = reassign_starved(
-                batch, absorbed, batching.reassignment_ratio, partial(run.rng, "reassigning"), start.is_rare
+                batch, absorbed, batching.reassignment_ratio, partial(run.rng, "reassigning"), is_rare
             )
-            yield state.centers
+            history = history.after(batch.inertia() / rows.n_rows, state.n_steps, smoothing)
+            has_stalled = state.n_steps >= WARM_UP_STEPS and history.n_idle >= patience
             # Fading makes each step longer than a plain running mean's, to which `tol` refers.
             plain_shift = ordered_sum(move.shifts) / _unfading(state.n_steps) ** 2
-            has_settled = tolerance > 0 and plain_shift <= tolerance and state is absorbed
-            if history.has_stalled(batch.inertia() / rows.n_rows, state.n_steps) or has_settled:
+            is_last = has_stalled or (tolerance > 0 and plain_shift <= tolerance and state is absorbed)
+            memory = None if is_last else (state, history, is_rare)
+            yield StepResult(state.centers, memory, history.mean * data.stats.total_weight)
+            if is_last:
                 return
 
-    converge(steps(), config.max_iter * data.n_rows // batching.batch_size, run, "batches")
+    with suppress(Stopped):
+        converge(steps(), config.max_iter * data.n_rows // batching.batch_size, run, "batches", saved)
     # `partial_fit` goes on with the rows' own weights, and with none of them faded.
     row_weight = data.stats.total_weight / data.n_rows
     weights = state.weights * (_unfading(state.n_steps) * row_weight)
-    if start.is_rare is not None:
-        weights = np.where(start.is_rare, np.maximum(weights, row_weight), weights)
+    if is_rare is not None:
+        weights = np.where(is_rare, np.maximum(weights, row_weight), weights)
     return state._replace(weights=weights), history.mean * data.stats.total_weight
-
-
-def fill_empty_clusters(assignment: Assignment) -> None:
-    """Put the centres that win no row on the rows that are farthest from theirs, while there are such."""
-    data = assignment.data
-    while len(empty := np.flatnonzero(assignment.cluster_totals().weights == 0)):
-        far = assignment.farthest(len(empty))
-        rows = far.rows[far.costs > data.metric.rounding_cost(data.dtype)]
-        if not len(rows):
-            return
-        cost = assignment.cost()
-        values = assignment.centers.values.copy()
-        values[empty[: len(rows)]] = data.centers_at(data.take(rows)).values
-        assignment.update(Centers(values))
-        if assignment.cost() >= cost:  # the centres' type cannot hold those rows
-            return

@@ -31,8 +31,8 @@ WIDE_PROBES = 6
 class Prober:
     """Keeps about √k groups of the centres, and moves the groups along with them."""
 
-    def __init__(self) -> None:
-        self._group_centers: Centers | None = None
+    def __init__(self, group_centers: Centers | None = None) -> None:
+        self.group_centers = group_centers
 
     def assign(self, rows: Dataset, centers: Centers, rng: np.random.RandomState) -> Assignment:
         if len(centers) < MIN_CENTERS:
@@ -44,13 +44,13 @@ class Prober:
         is_used = np.bincount(groups, minlength=len(grouping.centers)) > 0
         group_centers = Centers(grouping.centers.values[np.flatnonzero(is_used)])
         probes = Probes.of(group_centers, (is_used.cumsum() - 1)[groups], n_probes)
-        self._group_centers = _evened(grouping, rng)
+        self.group_centers = _evened(grouping, rng)
         return Assignment(rows, centers, probes)
 
     def _regroup(self, centers: Dataset, rng: np.random.RandomState) -> Assignment:
         n_groups = math.isqrt(centers.n_rows)
-        if self._group_centers is not None and len(self._group_centers) == n_groups:
-            return Assignment(centers, self._group_centers)
+        if self.group_centers is not None and len(self.group_centers) == n_groups:
+            return Assignment(centers, self.group_centers)
         chosen = np.sort(rng.permutation(centers.n_rows)[:n_groups])
         grouping = Assignment(centers, centers.centers_at(centers.take(chosen)))
         for _ in range(FIRST_ITERATIONS):

@@ -15,7 +15,7 @@ import numpy as np
 from gpukm.algorithm.lloyd import lloyd, total_cost
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.relocation import cheapest_merges, merged_values, separate_pairs, split_points
-from gpukm.algorithm.state import Run
+from gpukm.algorithm.state import Run, StepResult
 from gpukm.algorithm.stopping import StoppingRule
 from gpukm.data.assignment import Assignment, ClusterTotals
 from gpukm.data.centers import Centers
@@ -58,10 +58,10 @@ def refine(
     return assignment
 
 
-def _rounds(best: Assignment, n_blind_rounds: int, min_gain: float, run: Run) -> Iterator[Centers]:
+def _rounds(best: Assignment, n_blind_rounds: int, min_gain: float, run: Run) -> Iterator[StepResult]:
     """Yield the best centres so far: after a few plain iterations, and then after each round."""
     improve(best, 2 * ITERATIONS, MIN_GAIN * best.cost(), run)
-    yield best.centers
+    yield StepResult(best.centers, inertia=best.inertia())
     n_moved = -(-len(best.centers) // 4)
     totals = best.cluster_totals()
     for number in count():
@@ -71,7 +71,7 @@ def _rounds(best: Assignment, n_blind_rounds: int, min_gain: float, run: Run) ->
         gain = 1 - trial.cost() / best.cost()
         if gain > MIN_KEPT_GAIN:
             best = trial
-        yield best.centers
+        yield StepResult(best.centers, inertia=best.inertia())
         if gain < MIN_GAIN:
             n_moved //= 2
         if not n_moved or max(gain, 0.0) < min_gain:

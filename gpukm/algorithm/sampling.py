@@ -97,6 +97,12 @@ def batch_rows(data: Dataset, size: int, rngs: Streams, first_step: int = 0) -> 
             yield from np.sort(drawn.reshape(n_batches, size), axis=1)
 
 
+def later_batch_rows(data: Dataset, size: int, rngs: Streams, n_done: int) -> Iterator[np.ndarray]:
+    """`batch_rows` after its first `n_done`."""
+    first_step, n_skipped = divmod(n_done, max(ROWS_PER_DRAW // size, 1))
+    return islice(batch_rows(data, size, rngs, first_step), n_skipped, None)
+
+
 def shuffled_batches(data: Dataset, sizes: list[int], rngs: Streams) -> Iterator[np.ndarray]:
     """Like `batch_rows`, but evenly weighted rows are not drawn again until all have had their turn.
 

@@ -77,7 +77,7 @@ def _rows_by_region(
                 chosen[region] = rows[_greedy_rows(own, count, rng, run.silent(), trials)]
                 # Fewer than asked for means that the region has no more rows that differ.
                 room[region] = len(rows) - count if len(chosen[region]) == count else 0
-                run.report("seeding", sum(map(len, chosen)), n_clusters)
+                _report(data, np.concatenate(chosen), n_clusters, run)
     return np.concatenate(chosen)
 
 
@@ -101,8 +101,8 @@ def _greedy_rows(
     max_added = max(max_candidates // candidates_per_center, 1)
     chosen = added = draw_by_mass(sample.weights, 1, rng, np)
     costs = xp.full(data.n_rows, np.inf)
+    _report(data, chosen, n_clusters, run)
     while len(chosen) < n_clusters:
-        run.report("seeding", len(chosen), n_clusters)
         xp.minimum(costs, _closest(data, data.centers_at(data.take(added)))[1], out=costs)
         costs[added] = 0  # a unit row is not quite at its own rounded copy
         masses = weights * costs
@@ -115,7 +115,13 @@ def _greedy_rows(
         gains = _gains(data, weights, costs, candidates)
         added = np.sort(candidates[_most_gainful(gains, count, MAX_SAVED_SHARE * float(total))])
         chosen = np.concatenate([chosen, added])
+        _report(data, chosen, n_clusters, run)
     return chosen
+
+
+def _report(data: Dataset, chosen: np.ndarray, n_clusters: int, run: Run) -> None:
+    if run.observer:
+        run.report("seeding", len(chosen), n_clusters, data.centers_at(data.take(chosen)))
 
 
 def _is_tiny(data: Dataset, n_centers: int) -> bool:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithm import seeding
-from gpukm.algorithm.annealing import anneal
+from gpukm.algorithm.annealing import anneal, resume_annealing
 from gpukm.algorithm.config import FitConfig
 from gpukm.algorithm.coreset import coreset, rare_clusters, sample_size
-from gpukm.algorithm.evolution import evolve
+from gpukm.algorithm.evolution import evolve, resume_evolving
 from gpukm.algorithm.hartigan import hartigan
 from gpukm.algorithm.loop import converge
 from gpukm.algorithm.refinement import MIN_TEXT_FEATURES, refine
@@ -93,9 +93,16 @@ def first_centers(data: Dataset, config: FitConfig, sample: Sample | None, run: 
 
 
 def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None, run: Run) -> Centers:
-    if not (sample and config.effort):
+    if saved := run.resumed("transferring"):
+        assert saved.centers is not None
+        centers = saved.centers
+    elif saved := run.resumed("annealing"):
+        centers = resume_annealing(data, saved, config.n_clusters, config.effort, run)
+    elif not (sample and config.effort):
         return first_centers(data, config, sample, run)
-    if stages.anneals:
+    elif saved := run.resumed("evolving"):
+        centers = resume_evolving(sample.data, saved, run)
+    elif stages.anneals:
         centers = _annealed(data, config, stages.n_seeded, sample, run)
     else:
         centers = _refined(data, config, sample, run)
@@ -107,7 +114,7 @@ def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None,
     if config.n_clusters == 1 or not is_trapped:
         return centers
     has_room = data.n_rows <= MAX_TRANSFERRED_ROWS or data.n_features >= MIN_FEATURES_FOR_ANY_ROWS
-    if not stages.anneals:
+    if sample and not stages.anneals:
         return transfer(data if has_room else sample.data, centers, config.effort, run)
     if has_room and rows_per_center <= MAX_ANNEALED_TRAPPED_ROWS:
         return transfer(data, centers, config.effort, run, is_annealed=True)
@@ -151,4 +158,6 @@ def transfer(data: Dataset, centers: Centers, effort: int, run: Run, is_annealed
     rounds = hartigan(
         data, centers, MIN_TRANSFER_GAIN / effort, rounds_per_search, partial(run.rng, "transferring")
     )
+    # The rounds remember something of every row, so a fit that is broken off among them goes on from here.
+    run.report("transferring", 0, max_rounds * effort, centers, memory=())
     return converge(rounds, max_rounds * effort, run, "transferring")[0]

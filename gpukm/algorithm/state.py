@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -21,8 +21,22 @@ Stage = Literal[
     "iterating",
     "sweeping",
     "evolving",
+    "labelling",
 ]
 _STAGE_NUMBERS = {stage: number for number, stage in enumerate(get_args(Stage))}
+
+
+# Numbers, NumPy arrays, `Centers`, None, and tuples of these. A checkpoint gives named tuples back as plain.
+Memory = tuple[Any, ...]
+
+
+class StepResult(NamedTuple):
+    """What an algorithm yields if it has more to tell than its centres."""
+
+    centers: Centers
+    memory: Memory | None = None  # all else that the stage needs to go on from here; None if it cannot
+    inertia: float | None = None  # of all rows, or an estimate, if the step came by one anyway
+    gain: float | None = None  # about how much inertia the step saved
 
 
 class FitState(NamedTuple):
@@ -30,7 +44,17 @@ class FitState(NamedTuple):
     restart: int
     iteration: int  # steps done in this stage
     max_iter: int  # the most that it may take
-    centers: Centers | None  # None until there are k of them
+    centers: Centers | None = None  # a start may have fewer than k
+    memory: Memory | None = None
+    inertia: float | None = None
+    gain: float | None = None
+
+
+class Stopped(Exception):
+    """An observer raises this to end the fit with what it has."""
+
+    def __init__(self, state: FitState) -> None:
+        self.state = state
 
 
 Observer = Callable[[FitState], object]
@@ -42,6 +66,7 @@ class Run(NamedTuple):
     seed: int
     restart: int = 0
     observer: Observer | None = None
+    saved: tuple[FitState, ...] = ()  # by an earlier attempt at the same fit
 
     def rng(self, stage: Stage, step: int = 0) -> np.random.RandomState:
         """A stream that owes nothing to earlier draws, so that any step can be repeated by itself.
@@ -50,9 +75,23 @@ class Run(NamedTuple):
         """
         return np.random.RandomState(np.random.PCG64([self.seed, self.restart, _STAGE_NUMBERS[stage], step]))
 
-    def report(self, stage: Stage, iteration: int, max_iter: int, centers: Centers | None = None) -> None:
+    def report(
+        self,
+        stage: Stage,
+        iteration: int,
+        max_iter: int,
+        centers: Centers | None = None,
+        memory: Memory | None = None,
+    ) -> None:
         if self.observer:
-            self.observer(FitState(stage, self.restart, iteration, max_iter, centers))
+            self.observer(FitState(stage, self.restart, iteration, max_iter, centers, memory))
+
+    def resumed(self, stage: Stage) -> FitState | None:
+        """Where this start was broken off, if that was in this stage."""
+        for state in self.saved:
+            if state.stage == stage and state.restart == self.restart:
+                return state
+        return None
 
     def branch(self, number: int) -> Run:
         """For one of several attempts within a start. It has its own streams."""

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithm.fit import best_of, fits
+from gpukm.algorithm.fit import best_fit
 from gpukm.algorithm.start import plan
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel
 from gpukm.api.inputs import read_rows
 from gpukm.api.opening import center_array, fit_config, label_array, with_init
 from gpukm.api.progress import observed_run
+from gpukm.api.supervision import Progress, supervised
 
 
 class KMeans(CenterModel):
@@ -47,6 +49,12 @@ class KMeans(CenterModel):
         Most workspace on each device, in bytes or as text such as "4GB".
     missing : "raise" or "skip", default="raise"
         "skip" leaves out the rows that have NaN or masked cells. They get the label -1, and NaN distances.
+    callback : callable or None
+        Called with a `Progress` after each step of every stage. If it returns True, the fit stops there and
+        labels the rows.
+    checkpoint : path or None
+        Where the fit saves its state, about once a minute and when it is interrupted. The same call then
+        resumes, on any device, and ends with the same bits. A fit that returns removes the file.
 
     Attributes
     ----------
@@ -83,6 +91,8 @@ class KMeans(CenterModel):
         metric: str = "euclidean",
         memory_limit: int | str | None = None,
         missing: str = "raise",
+        callback: Callable[[Progress], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -98,6 +108,8 @@ class KMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
         self.missing = missing
+        self.callback = callback
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres of X. If this raises, an earlier fit is left as it was.
@@ -120,8 +132,8 @@ class KMeans(CenterModel):
             rows = read_rows(X)
             request = self._request(config.n_clusters, config.n_passes)
             request = request._replace(n_sampled=plan(config, *rows.shape).n_sampled)
-            with self._fitting(X, rows, sample_weight, request) as data:
-                assignment, n_iter = best_of(fits(data, with_init(config, self.init, data, X), run))
+            with self._fitting(X, rows, sample_weight, request) as data, supervised(self, data, run) as run:
+                assignment, n_iter = best_fit(data, with_init(config, self.init, data, X), run)
                 inertia = assignment.inertia()
                 labels = label_array(assignment)
                 centers = center_array(assignment.centers, data)

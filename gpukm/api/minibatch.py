@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from gpukm.algorithm.completion import fill_empty_clusters
 from gpukm.algorithm.minibatch import PASSES_PER_STEP, MiniBatchState, partial_step
-from gpukm.algorithm.minibatch_fit import MiniBatchConfig, best_start, fill_empty_clusters, fit_in_batches
+from gpukm.algorithm.minibatch_fit import MiniBatchConfig, best_start, fit_in_batches
 from gpukm.algorithm.state import Run
 from gpukm.api import parameters
 from gpukm.api.base import CenterModel, Labels
 from gpukm.api.inputs import read_rows
 from gpukm.api.opening import center_array, fit_config, label_array, opened, with_init
 from gpukm.api.progress import observed_run
+from gpukm.api.supervision import Progress, supervised
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
@@ -55,6 +58,8 @@ class MiniBatchKMeans(CenterModel):
         0 also keeps `partial_fit` from moving a centre to where the stream has gone.
     device, metric, memory_limit, missing
         As in `KMeans`.
+    callback, checkpoint
+        As in `KMeans`. They serve `fit`, and not `partial_fit`.
 
     Attributes
     ----------
@@ -98,6 +103,8 @@ class MiniBatchKMeans(CenterModel):
         metric: str = "euclidean",
         memory_limit: int | str | None = None,
         missing: str = "raise",
+        callback: Callable[[Progress], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -115,6 +122,8 @@ class MiniBatchKMeans(CenterModel):
         self.metric = metric
         self.memory_limit = memory_limit
         self.missing = missing
+        self.callback = callback
+        self.checkpoint = checkpoint
 
     def _batching(self, n_clusters: int) -> MiniBatchConfig:
         parameters.flag("compute_labels", self.compute_labels)
@@ -142,8 +151,9 @@ class MiniBatchKMeans(CenterModel):
             rows = read_rows(X)
             request = self._request(config.n_clusters, batching.n_passes(rows.shape[0]))
             request = request._replace(n_sampled=batching.n_sampled)
-            with self._fitting(X, rows, sample_weight, request) as data:
+            with self._fitting(X, rows, sample_weight, request) as data, supervised(self, data, run) as run:
                 state, estimate = fit_in_batches(data, with_init(config, self.init, data, X), batching, run)
+                run.report("labelling", 0, 1)
                 assignment = Assignment(data, state.centers)
                 if self.compute_labels and batching.reassignment_ratio:
                     fill_empty_clusters(assignment)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
 import warnings
 from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpukm.api.archive import encode, write_archive
 from gpukm.api.arrays import read_centers
-from gpukm.api.atomic import replacing
 
 FORMAT_VERSION = 1
 # `set_output` keeps its setting here. It is the only private attribute that belongs to a model.
@@ -38,8 +36,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if kind is None or not hasattr(kind, "from_centers"):
         raise TypeError(f"Expected a gpukm model to save, got {type(model).__name__}.")
     header["model"] = _describe(model, kind, "", arrays)
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, header=json.dumps(header), **arrays)
+    write_archive(path, header, arrays)
 
 
 def _describe(estimator: Any, kind: type, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -53,31 +50,10 @@ def _describe(estimator: Any, kind: type, prefix: str, arrays: dict[str, Any]) -
         if name.startswith("_") and name != OUTPUT_CONFIG:
             continue
         try:
-            description["parameters" if is_parameter else "attributes"][name] = _encode(
+            description["parameters" if is_parameter else "attributes"][name] = encode(
                 value, prefix + name, arrays
             )
         except TypeError as error:
             outcome = "has the default" if is_parameter else "lacks it"
             warnings.warn(f"{name} is not saved: {error}. The loaded model {outcome}.", stacklevel=3)
     return description
-
-
-def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
-    """Return `value` as JSON. Its arrays go into `arrays`, under names that start with `key`."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.ndarray):
-        if value.dtype == object:
-            return {"objects": _encode(value.tolist(), key, arrays)}
-        arrays[key] = value
-        return {"array": key}
-    if type(value) in (list, tuple):
-        items = [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
-        return items if isinstance(value, list) else {"tuple": items}
-    if type(value) is dict and all(isinstance(name, str) for name in value):
-        return {"dict": {name: _encode(item, f"{key}.{name}", arrays) for name, item in value.items()}}
-    if isinstance(value, np.random.RandomState):
-        return {"random_state": _encode(value.get_state(legacy=False), key, arrays)}
-    raise TypeError(f"the file holds only data, and this is a {type(value).__name__}")

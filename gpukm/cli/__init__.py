@@ -39,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        print("gpukm: interrupted", file=sys.stderr)
+        can_resume = args.checkpoint and args.checkpoint.is_file()
+        advice = f". The same command resumes from {args.checkpoint}." if can_resume else ""
+        print(f"gpukm: interrupted{advice}", file=sys.stderr)
         return 130
     except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         print(f"gpukm: error: {_explain(error)}", file=sys.stderr)
@@ -49,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _exiting_on_sigterm() -> Iterator[None]:
-    """Unwind as after Ctrl-C, so that the draft of a half-written output is removed."""
+    """Unwind as after Ctrl-C, so that a checkpoint is saved and the draft of an output is removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -19,13 +19,14 @@ def build_parser() -> ArgumentParser:
 
     def command(run: Callable[..., object]) -> ArgumentParser:
         subparser = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        subparser.set_defaults(run=run, labels=None, model=None, plot=None, keep=[])
+        subparser.set_defaults(run=run, labels=None, model=None, checkpoint=None, plot=None, keep=[])
         subparser.set_defaults(init="k-means++", distances=False, json=False)
         return subparser
 
     fit = command(commands.fit)
     fit.add_argument("-k", type=_at_least(1), required=True, help="number of clusters")
     fit.add_argument("--model", type=Path, metavar="OUT", help="save the model as .npz")
+    fit.add_argument("--checkpoint", type=Path, metavar="FILE", help="save progress here, and resume from it")
     fit.add_argument(
         "--init",
         type=_start,

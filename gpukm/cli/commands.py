@@ -4,6 +4,7 @@ import pickle
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +13,7 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 import gpukm
+from gpukm.api.progress import Line, progress_bar
 from gpukm.cli import report
 from gpukm.cli.labels import label_writer
 from gpukm.cli.models import SavedModel, starting_centers
@@ -30,13 +32,13 @@ def fit(args: Namespace) -> dict[str, Any]:
     """Cluster the rows of one or more files."""
     with _outputs(args) as outputs, scratch_file() as aside:
         reports: list[Report] = []
-        blocks = scan(args.files, _options(args), reports)
-        X = FileRows(_setting_aside(blocks, aside) if args.labels else blocks, reports)
+        with _scanning(args, reports) as blocks:
+            X = FileRows(_setting_aside(blocks, aside) if args.labels else blocks, reports)
         scaler, Z = _prepare_to_fit(args, X, args.k)
         init = args.init
         if isinstance(init, Path):
             init = scaled(scaler, starting_centers(init, X.columns, args.k))
-        model = gpukm.KMeans(args.k, init=init, **_fit_parameters(args))
+        model = gpukm.KMeans(args.k, init=init, checkpoint=args.checkpoint, **_fit_parameters(args))
         start = time.perf_counter()
         model.fit(Z.parts)
         seconds = time.perf_counter() - start
@@ -96,7 +98,9 @@ def sweep(args: Namespace) -> dict[str, Any]:
     """Score several numbers of clusters, and suggest one."""
     with _outputs(args) as outputs:
         reports: list[Report] = []
-        _, Z = _prepare_to_fit(args, FileRows(scan(args.files, _options(args), reports), reports), args.k[-1])
+        with _scanning(args, reports) as blocks:
+            X = FileRows(blocks, reports)
+        _, Z = _prepare_to_fit(args, X, args.k[-1])
         result = gpukm.sweep(Z.parts, args.k, **_fit_parameters(args))
         outputs.write("plot", lambda path: write_picture(path, lambda ax: gpukm.plot.sweep(result, ax=ax), 2))
     print(f"\n{result!r}")
@@ -146,6 +150,21 @@ def _options(args: Namespace) -> Options:
     return Options(**given, in_terminal=True)
 
 
+@contextmanager
+def _scanning(args: Namespace, reports: list[Report]) -> Iterator[Iterator[Block]]:
+    """The files' blocks, counted on a progress bar."""
+    with progress_bar(Line("reading"), args.progress, leave=False) as show:
+
+        def counted() -> Iterator[Block]:
+            n_rows = 0
+            for block in scan(args.files, _options(args), reports):
+                n_rows += len(block.usable)
+                show(Line("reading", len(reports) - 1, len(args.files), f"{n_rows:,} rows", "files"))
+                yield block
+
+        yield counted()
+
+
 def _setting_aside(blocks: Iterator[Block], file: IO[bytes]) -> Iterator[Block]:
     """Keep on disk, until the fit has ended, what will be written beside each block's labels."""
     n_rows = 0
@@ -183,8 +202,11 @@ def _prepare_to_fit(args: Namespace, X: FileRows, k: int) -> tuple[StandardScale
     if len(X) < k:
         raise ValueError(f"{k:,} clusters need at least as many rows, and there are {len(X):,}. Lower -k.")
     report.warn_of_ruling_columns(X, bool(args.columns or args.use_ids), args.standardize)
-    scaler = fit_scaler(X) if args.standardize else None
-    return scaler, scaled_on_disk(scaler, X)
+    if not args.standardize:
+        return None, X
+    with progress_bar(Line("standardizing"), args.progress, leave=False):
+        scaler = fit_scaler(X)
+        return scaler, scaled_on_disk(scaler, X)
 
 
 def _outcome(model: gpukm.KMeans) -> str:

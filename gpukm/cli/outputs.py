@@ -26,7 +26,7 @@ class Outputs(ExitStack):
     def __init__(self, args: Namespace, inputs: Sequence[Path]) -> None:
         super().__init__()
         given = {"labels": None if args.labels == STANDARD_OUTPUT else args.labels}
-        given |= {"model": args.model, "plot": args.plot}
+        given |= {"model": args.model, "plot": args.plot, "checkpoint": args.checkpoint}
         self.paths = {option: path for option, path in given.items() if path is not None}
         claimed: dict[Path, str] = {}
         for option, path in self.paths.items():

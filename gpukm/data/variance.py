@@ -31,7 +31,8 @@ def mean_variance(data: Dataset) -> float:
     return _known[data]
 
 
-def _measure(data: Dataset) -> float:
+def mean_row(data: Dataset) -> Centers:
+    """The unweighted mean, rounded once to float64."""
     grid, n_features = data.stats.grid, data.n_features
 
     def add_rows(shard: Shard) -> Array:
@@ -42,7 +43,11 @@ def _measure(data: Dataset) -> float:
         return shard.export(sums.counts)
 
     sums = ExactSums(data.map(add_rows), grid, data.layout, Rounding(np.dtype(np.float64), normalizes=False))
-    mean = sums.means(Centers(data.xp.zeros((1, n_features)))).centers.on_host()
+    return sums.means(Centers(data.xp.zeros((1, n_features)))).centers.on_host()
+
+
+def _measure(data: Dataset) -> float:
+    mean = mean_row(data)
 
     def add_squares(shard: Shard) -> int:
         device, kernels = shard.backend
@@ -53,4 +58,4 @@ def _measure(data: Dataset) -> float:
             total += kernels.total(squared if block.weights is None else squared * block.weights)
         return total
 
-    return limbs.to_float(sum(data.map(add_squares))) / (data.stats.n_weighted_rows * n_features)
+    return limbs.to_float(sum(data.map(add_squares))) / (data.stats.n_weighted_rows * data.n_features)

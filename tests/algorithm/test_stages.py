@@ -87,7 +87,9 @@ def test_probing_finds_the_nearest_centre_in_the_nearest_groups(device, metric):
 
 def transferred(device, metric, weights, start):
     data = dataset(X[:120], len(start), device, weights, metric)
-    return on_host(list(islice(hartigan(data, data.centers_at(start.copy()), 0.0, 2, STREAMS), 6))[-1].values)
+    return on_host(
+        list(islice(hartigan(data, data.centers_at(start.copy()), 0.0, 2, STREAMS), 6))[-1].centers.values
+    )
 
 
 @pytest.mark.heavy

@@ -130,6 +130,8 @@ BAD_PARAMETERS = {
     "refine": [-1, "yes", 0.5, None],
     "metric": ["manhattan", None],
     "memory_limit": [0, -1, "lots", "4XB", True],
+    "callback": ["print"],
+    "checkpoint": [True, 3],
 }
 
 

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import gpukm
+from gpukm.algorithm import lloyd
 from gpukm.cli import main
 from gpukm.files import arrays, text
 from tests.support.new_process import run_script
@@ -220,7 +221,8 @@ def test_predict_holds_neither_the_rows_nor_the_labels(run, monkeypatch):
 def test_progress_shows_on_a_terminal_unless_declined(run, monkeypatch):
     assert run(FIT).err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "%|" in run(FIT).err
+    shown = run(FIT).err
+    assert all(word in shown for word in ("reading", "6 rows", "standardizing", "iterating"))
     assert run(f"{FIT} --no-progress").err == ""
 
 
@@ -301,6 +303,28 @@ def test_sigterm_leaves_no_file(run, monkeypatch):
     monkeypatch.setattr(gpukm.KMeans, "predict", lambda *args: signal.raise_signal(signal.SIGTERM))
     before, outcome = contents(), run("predict m.npz people.csv --labels out.csv")
     assert (outcome.status, contents()) == (143, before)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_leaves_a_checkpoint_that_the_same_command_resumes(run, monkeypatch, number, status):
+    np.save("many.npy", np.random.default_rng(0).random((500, 2)))
+    command = "fit many.npy -k 9 --init random --json"
+    expected = json.loads(run(command).out)
+    moves, move_to_means = [], lloyd.move_to_means
+
+    def move(assignment):
+        moves.append(assignment)
+        if len(moves) == 4:
+            signal.raise_signal(number)
+        return move_to_means(assignment)
+
+    monkeypatch.setattr(lloyd, "move_to_means", move)
+    assert run(f"{command} --checkpoint state").status == status
+    assert "n_clusters=9, not 8" in run(f"{command} --checkpoint state -k 8").err
+    resumed = json.loads(run(f"{command} --checkpoint state --model m.npz").out)
+    assert resumed | {"seconds": 0} == expected | {"seconds": 0}
+    assert len(moves) == expected["n_iter"] + 1
+    assert not Path("state").exists() and gpukm.load("m.npz").checkpoint is None
 
 
 def test_arrays_need_no_arrow_and_tables_say_that_they_do():
