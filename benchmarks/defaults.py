@@ -18,6 +18,8 @@ WARM_UP_ROWS = 30_000
 
 # Gives a job's rows and its number of clusters. It is called in each library's process.
 Loader = Callable[[], tuple[np.ndarray, int]]
+# Takes a library, X, k and a seed. Its result is the inertia.
+TimedFit = Callable[[str, np.ndarray, int, int], Timed]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +31,15 @@ def workload(name: str, k: int | None = None) -> tuple[np.ndarray, int]:
     return load(name), k or WORKLOADS[name].k
 
 
-def _time(library: str, loader: Loader, seed: int) -> Timed:
+def _time(fit: TimedFit, library: str, loader: Loader, seed: int) -> Timed:
     X, k = loader()
-    time_default_fit(library, X[:WARM_UP_ROWS], min(k, 300), seed)
-    return time_default_fit(library, X, k, seed)
+    fit(library, X[:WARM_UP_ROWS], min(k, 300), seed)
+    return fit(library, X, k, seed)
 
 
-def compare(jobs: Mapping[str, Loader], libraries: list[str], n_seeds: int) -> None:
+def compare(
+    jobs: Mapping[str, Loader], libraries: list[str], n_seeds: int, fit: TimedFit = time_default_fit
+) -> None:
     """Print each library's time, and each peer's time and inertia beside gpukm's."""
     peers = [library for library in libraries if library != "gpukm"] if "gpukm" in libraries else []
     ratios = []
@@ -48,7 +52,9 @@ def compare(jobs: Mapping[str, Loader], libraries: list[str], n_seeds: int) -> N
     )
     with workers(libraries) as pool:
         for title, loader in jobs.items():
-            runs = alternate({name: partial(pool[name].call, _time, name, loader) for name in pool}, n_seeds)
+            runs = alternate(
+                {name: partial(pool[name].call, _time, fit, name, loader) for name in pool}, n_seeds
+            )
             seconds = {name: median_seconds(runs[name]) for name in pool}
             inertias = {name: mean(run.result for run in runs[name]) for name in pool}
             ratios.append(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpukm import files as files  # First, as it has to act before scikit-learn is imported.
 from gpukm.api.align import align
+from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.consensus import Consensus, consensus
 from gpukm.api.functions import Step, kmeans_plusplus, steps
 from gpukm.api.k_means import k_means
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BisectingKMeans",
     "Consensus",
     "FileRows",
     "KMeans",

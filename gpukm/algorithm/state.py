@@ -22,6 +22,7 @@ Stage = Literal[
     "sweeping",
     "evolving",
     "labelling",
+    "splitting",
 ]
 _STAGE_NUMBERS = {stage: number for number, stage in enumerate(get_args(Stage))}
 

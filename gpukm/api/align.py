@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.algorithm.voting import match_clusters
+from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.frames import host_array
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
@@ -28,6 +29,7 @@ MAX_MATCHED_CENTERS = 5000
 # The models that can be renumbered, and their attributes that have an entry for each cluster.
 PER_CLUSTER: dict[type, list[str]] = {
     KMeans: ["cluster_centers_"],
+    BisectingKMeans: ["cluster_centers_", "tree_leaves_"],
     MiniBatchKMeans: ["cluster_centers_", "cluster_weights_"],
 }
 

@@ -1,4 +1,4 @@
-"""What KMeans and MiniBatchKMeans share: reading their common parameters, and using fitted centres."""
+"""What the estimators share: reading their common parameters, and using fitted centres."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from gpukm.data.source import center_dtype, is_on_device
 
 Labels: TypeAlias = NDArray[np.int32]
 Distances: TypeAlias = NDArray[np.floating[Any]]
+Query: TypeAlias = Callable[[Dataset, Centers], list[Array]]
 
 
 class _DaskCollection(Protocol):
@@ -218,7 +219,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self,
         X: Any,
         fitted: _Fitted,
-        query: Callable[[Dataset, Centers], list[Array]],
+        query: Query,
         kinds: Sequence[str],
         width: int | None = None,
     ) -> list[Any]:
@@ -241,7 +242,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     @overload
     def predict(self, X: object) -> Labels: ...
     def predict(self, X: Any) -> Any:
-        """Find each row's nearest centre.
+        """Find each row's cluster: that of its nearest centre, unless the estimator states another rule.
 
         Parameters
         ----------
@@ -252,7 +253,13 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         labels : int32 array of shape (n_samples,)
             For X on a GPU or in Dask, in X's own library. A skipped row has -1.
         """
-        return self._answer(X, self._fitted(), queries.predict, ["labels"])[0]
+        fitted = self._fitted()
+        query, centers = self._label_rule(fitted.centers)
+        return self._answer(X, _Fitted(fitted.array, centers), query, ["labels"])[0]
+
+    def _label_rule(self, centers: Centers) -> tuple[Query, Centers]:
+        """The query that labels rows, and the centres that it takes."""
+        return queries.predict, centers
 
     @overload
     def transform(self, X: ForeignRows) -> Any: ...

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukm.api.originals import MODULES, original
 from gpukm.api.pipelines import fitted_centers, metric_of
+from gpukm.data.tree import NO_CHILD, Tree
 
 COPIED_ATTRIBUTES = (
     "labels_",
@@ -46,6 +47,20 @@ def _add_private_state(plain: Any, model: Any) -> None:
     if hasattr(plain, "partial_fit"):
         plain._counts = getattr(model, "cluster_weights_", np.zeros(k)).astype(plain.cluster_centers_.dtype)
         plain._batch_size, plain._n_since_last_reassign = plain.batch_size, 0
+    if hasattr(plain, "bisecting_strategy"):
+        plain._bisecting_tree = _linked_tree(model._tree(), plain.cluster_centers_.dtype)
+
+
+def _linked_tree(tree: Tree, dtype: np.dtype[Any]) -> Any:
+    from sklearn.cluster._bisect_k_means import _BisectingTree
+
+    nodes = [_BisectingTree(center, indices=None, score=0) for center in tree.centers.astype(dtype)]
+    for node, first in zip(nodes, tree.children.tolist(), strict=True):
+        if first != NO_CHILD:
+            node.left, node.right = nodes[first : first + 2]
+    for label, leaf in enumerate(tree.leaves.tolist()):
+        nodes[leaf].label = label
+    return nodes[0]
 
 
 def _after_normalizer(plain: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpukm.api.archive import decode, read_archive
 from gpukm.api.arrays import read_centers
+from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.saving import FORMAT_VERSION
@@ -14,10 +15,12 @@ from gpukm.api.saving import FORMAT_VERSION
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
-MODEL_CLASSES = {kind.__name__: kind for kind in (KMeans, MiniBatchKMeans)}
+MODEL_CLASSES = {kind.__name__: kind for kind in (KMeans, BisectingKMeans, MiniBatchKMeans)}
 
 
-def load(path: str | os.PathLike[str], *, labels: bool = True) -> KMeans | MiniBatchKMeans | Pipeline:
+def load(
+    path: str | os.PathLike[str], *, labels: bool = True
+) -> KMeans | BisectingKMeans | MiniBatchKMeans | Pipeline:
     """Open a saved model. The file holds no pickle, so opening it runs no code.
 
     Parameters
@@ -52,6 +55,8 @@ def _rebuild_all(header: dict[str, Any], archive: Any) -> Any:
     model = _rebuild(header["model"], MODEL_CLASSES[header["model"]["class"]], archive)
     if read_centers(model.cluster_centers_, "cluster_centers_").shape[1] != model.n_features_in_:
         raise ValueError("its centres do not have one value for each feature")
+    if isinstance(model, BisectingKMeans):
+        model._tree()
     if "scaler" not in header:
         return model
     from sklearn.pipeline import Pipeline

@@ -9,6 +9,7 @@ from typing import Any
 MODULES = {
     "KMeans": "sklearn.cluster._kmeans",
     "MiniBatchKMeans": "sklearn.cluster._kmeans",
+    "BisectingKMeans": "sklearn.cluster._bisect_k_means",
     "k_means": "sklearn.cluster._kmeans",
     "kmeans_plusplus": "sklearn.cluster._kmeans",
 }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.functions import kmeans_plusplus
 from gpukm.api.k_means import k_means
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
 from gpukm.api.originals import MODULES, original
 
-REPLACEMENTS: tuple[Any, ...] = KMeans, MiniBatchKMeans, k_means, kmeans_plusplus
+REPLACEMENTS: tuple[Any, ...] = KMeans, MiniBatchKMeans, BisectingKMeans, k_means, kmeans_plusplus
 # Packages whose modules are patched even if they have already imported those names.
 PACKAGES = ("sklearn", "imblearn")
 

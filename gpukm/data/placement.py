@@ -52,6 +52,7 @@ class Request(NamedTuple):
     min_dtype: np.dtype[Any] = np.dtype(np.float32)  # of the centres
     extra_limbs: int = 0
     skips_missing: bool = False
+    takes_subsets: bool = False  # for another reason than that
 
 
 def place(sources: Sequence[Source], weights: np.ndarray | None, request: Request) -> Dataset:
@@ -193,8 +194,9 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
     if not is_one_pass:
         n_limbs = TYPICAL_LIMBS * (1 + weighted) + request.extra_limbs
         fixed += 8 * SUMS_IN_FLIGHT * n_limbs * request.n_clusters * (n_features + 1)
-    fixed += n_rows * SUBSET_BYTES_PER_ROW * request.skips_missing
-    copies = request.skips_missing or not all(source.needs_no_copy(device) for source in sources)
+    has_subsets = request.skips_missing or request.takes_subsets
+    fixed += n_rows * SUBSET_BYTES_PER_ROW * has_subsets
+    copies = has_subsets or not all(source.needs_no_copy(device) for source in sources)
     bytes_per_row = (
         TEMPORARY_BYTES_PER_ROW + request.result_bytes_per_row + copies * COPIES_IN_FLIGHT * row_bytes
     )
@@ -207,7 +209,7 @@ def _budget(backend: Backend, sources: Sequence[Source], weighted: bool, request
         )
     whole_bytes = n_rows * (row_bytes + TEMPORARY_BYTES_PER_ROW)
     may_stay_whole = not (device.is_host or is_one_pass) and all(map(_uploads_in_place, sources))
-    if may_stay_whole and fixed + whole_bytes <= limit and not request.skips_missing:
+    if may_stay_whole and fixed + whole_bytes <= limit and not has_subsets:
         return Budget(
             block_rows, block_rows, n_rows * row_bytes
         )  # as one block, a pass is the fewest launches

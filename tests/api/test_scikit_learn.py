@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from gpukm import KMeans
+from gpukm import BisectingKMeans, KMeans
 from tests.support import judge
 from tests.support.checks import assert_same_model
 
@@ -34,7 +34,9 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@estimator_checks.parametrize_with_checks([KMeans()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@estimator_checks.parametrize_with_checks(
+    [KMeans(), BisectingKMeans()], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -23,8 +23,10 @@ def test_each_failure_is_a_private_name_or_a_stated_difference(tmp_path):
     script = """
         import pytest, gpukm
         gpukm.patch_sklearn()
-        status = pytest.main(["--pyargs", "sklearn.cluster.tests.test_k_means", *OPTIONS])
-        from sklearn.cluster.tests import test_k_means
+        modules = ["sklearn.cluster.tests.test_k_means", "sklearn.cluster.tests.test_bisect_k_means"]
+        status = pytest.main(["--pyargs", *modules, *OPTIONS])
+        from sklearn.cluster.tests import test_bisect_k_means, test_k_means
+        assert test_bisect_k_means.BisectingKMeans is gpukm.BisectingKMeans
         assert status in (0, 1) and test_k_means.KMeans is gpukm.KMeans
     """
     options = ["--junitxml=report.xml", "--tb=line", "-p", "no:cacheprovider"]

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from gpukm import KMeans, MiniBatchKMeans
+from gpukm import BisectingKMeans, KMeans, MiniBatchKMeans
 from tests.support.checks import assert_skips
 
 dask = pytest.importorskip("dask")
@@ -277,3 +277,13 @@ def test_rows_with_missing_cells_are_skipped(placement, form):
     rows[:200, 0] = np.nan  # a whole chunk
     model = KMeans(3, init=X[:3], max_iter=2)
     assert_skips(model, da.from_array(form(rows), (200, 5), asarray=False), rows, WEIGHTS[:600])
+
+
+def test_bisecting_grows_the_same_tree(placement):
+    model = BisectingKMeans(3, max_iter=2, random_state=0)
+    expected = clone(model).fit(X, sample_weight=WEIGHTS)
+    rows = da.from_array(X, (3000, 5))
+    np.testing.assert_array_equal(
+        model.fit(rows, sample_weight=WEIGHTS).tree_centers_, expected.tree_centers_
+    )
+    np.testing.assert_array_equal(model.predict(rows).compute(), expected.labels_)

@@ -12,6 +12,7 @@ from benchmarks import measure, workloads
 from benchmarks.__main__ import find_suites, main
 from benchmarks.report import figure
 from benchmarks.synthetic import SETS, centroid_index
+from gpukm import BisectingKMeans
 
 
 @pytest.fixture
@@ -50,6 +51,13 @@ def test_defaults_averages_inertia_over_the_seeds(run_suite):
     expected = np.mean([KMeans(10, random_state=seed).fit(X).inertia_ for seed in range(2)])
     change = 100 * (float(cells["gpukm, inertia"]) / expected - 1)
     assert float(cells["Inertia against scikit-learn"].rstrip("%")) == pytest.approx(change, abs=0.01)
+
+
+def test_bisecting_takes_inertia_from_the_labels(run_suite):
+    header, _, row = run_suite("bisecting --workloads flights --seeds 1 --libraries gpukm")
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    expected = BisectingKMeans(10, random_state=0).fit(X).inertia_
+    assert float(row[header.index("gpukm, inertia")]) == pytest.approx(expected, rel=1e-6)
 
 
 def test_suites_are_told_from_helpers():
