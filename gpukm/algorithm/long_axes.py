@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.algorithm.relocation import cheapest_merges, merged_values, separate_pairs
+from gpukm.algorithm.relocation import cheapest_merges, displaced, merged_values, separate_pairs
 from gpukm.backend.types import Array
 from gpukm.data import queries
 from gpukm.data.assignment import NO_CLUSTER, Assignment
@@ -110,7 +110,7 @@ def _split(
     origins = values[parents]
     axes = clusters.half_means.values[parents] - origins
     for targets, steps in ((places, splits.forward), (parents, splits.backward)):
-        values[targets] = data.centers_at(origins + data.xp.asarray(steps[parents, None]) * axes).values
+        values[targets] = displaced(data, origins, data.xp.asarray(steps[parents, None]) * axes)
 
     def inherited(sums: np.ndarray, share: float) -> np.ndarray:
         sums = sums.copy()

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from gpukm.algorithm.lloyd import move_to_means
-from gpukm.algorithm.relocation import split_points
+from gpukm.algorithm.relocation import displaced, split_points
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
 from gpukm.data.dataset import Dataset
@@ -70,6 +70,6 @@ def _evened(grouping: Assignment, rng: np.random.RandomState) -> Centers:
     large, points = split_points(grouping, order[:n_large], grouping.cluster_totals().costs, SPLIT_STEP, rng)
     values = move.centers.values.copy()
     steps = points - grouping.centers.values[large]
-    values[order[::-1][: len(large)].copy()] = data.centers_at(values[large] + steps).values
-    values[large] = data.centers_at(values[large] - steps).values
+    values[order[::-1][: len(large)].copy()] = displaced(data, values[large], steps)
+    values[large] = displaced(data, values[large], -steps)
     return Centers(values)

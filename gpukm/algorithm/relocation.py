@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithm.sampling import SMALLEST_COST, new_seed
+from gpukm.backend.arithmetic.exact import LARGEST_VALUE
 from gpukm.backend.types import Array
 from gpukm.data import queries
 from gpukm.data.assignment import Assignment
@@ -55,6 +56,12 @@ def step_towards(data: Dataset, origins: Array, rows: np.ndarray, step: float) -
     With many columns, a centre on a row itself would never win another row.
     """
     return origins + step * (data.points(data.take(rows)) - origins) if len(rows) else origins
+
+
+def displaced(data: Dataset, origins: Array, steps: Array) -> Array:
+    """Centres at origins plus steps. A step away from a far row must not leave the range of their type."""
+    limit = min(float(np.finfo(data.dtype).max), LARGEST_VALUE)
+    return data.centers_at(data.xp.maximum(data.xp.minimum(origins + steps, limit), -limit)).values
 
 
 def cheapest_merges(data: Dataset, centers: Centers, weights: np.ndarray) -> Merges:

@@ -232,9 +232,10 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             self._check_columns(X, 0)
             return answer_lazily(X, fitted.centers, request, query, kinds, width)
         rows = self._read_like_fit(X)
+        first = rows.sources[0].array
+        if width and not is_on_device(first):  # a result that cannot fit fails before any work
+            np.empty((rows.shape[0], width), np.promote_types(center_dtype(first.dtype), request.min_dtype))
         with closing(rows.open(None, request)) as data:
-            if width and not is_on_device(rows.sources[0].array):
-                np.empty((data.n_rows, width), data.dtype)  # a result that cannot fit fails before any work
             return list(map(rows.give_back, missing.ask(data, query, fitted.centers)))
 
     @overload

@@ -110,14 +110,11 @@ class ShardAssignment:
         costs = []
 
         if must_label or must_measure or sums:
-            for block, place, first_row, _ in self.shard.blocks():
+            for located in self.shard.blocks():
+                block, place, _, _ = located
                 state = memory.state if block.n_rows == self.shard.n_rows else memory.state.part(place)
-                if must_label and rule.labels is not None:
-                    state.labels[:] = device.to_device(rule.labels[first_row : first_row + block.n_rows])
-                elif must_label and rule.probes:
-                    rule.probes.label(self.shard.backend, block, prepared, state.labels)
-                if must_label and rule.is_nearest and len(rule.centers) > 1:
-                    kernels.assign(block, prepared, state, sums)
+                if must_label:
+                    self._label(rule, located, prepared, state, sums)
                 elif sums:
                     kernels.accumulate(block, state, sums)
                 if must_measure:
@@ -127,6 +124,25 @@ class ShardAssignment:
         memory.version = rule.version
         self._memory = memory
         return memory
+
+    def _label(
+        self,
+        rule: Rule,
+        located: LocatedBlock,
+        prepared: PreparedCenters,
+        state: RowState,
+        sums: LimbSums | None,
+    ) -> None:
+        device, kernels = self.shard.backend
+        block, _, first_row, _ = located
+        if rule.labels is not None:
+            state.labels[:] = device.to_device(rule.labels[first_row : first_row + block.n_rows])
+        elif rule.probes:
+            rule.probes.label(self.shard.backend, block, prepared, state.labels)
+        elif len(rule.centers) > 1:  # a lone centre's label is the 0 that a state starts with
+            return kernels.assign(block, prepared, state, sums)
+        if sums:
+            kernels.accumulate(block, state, sums)
 
     def _measured(self, rule: Rule, with_values: bool = False) -> Iterator[tuple[LocatedBlock, Array, Array]]:
         """Yield each block with its rows' labels and squared distances."""

@@ -65,6 +65,12 @@ def test_annealing_leaves_a_rare_centre_alone(array_code):
     assert_array_equal(annealed(X, array_code, "euclidean", None)[3], X[3])
 
 
+@pytest.mark.filterwarnings("error")
+def test_splitting_beside_no_data_values_keeps_the_centres_finite(array_code):
+    rows = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.finfo(np.float32).min, X)
+    assert np.isfinite(annealed(rows, array_code, "euclidean", None)).all()
+
+
 def test_an_epoch_of_shuffled_batches_holds_every_row_once(array_code):
     epoch = list(shuffled_batches(dataset(X, 1), [100] * 9, STREAMS))
     assert all((np.diff(rows) > 0).all() for rows in epoch)
