@@ -26,12 +26,12 @@ class Line(NamedTuple):
     unit: str = "steps"
     is_open_ended: bool = False
 
-    def layout(self) -> str:
+    def layout(self, bar: str) -> str:
         """A format for tqdm."""
         if self.is_open_ended:
             count = f": step {self.n_done:,} of at most {self.total:,}"
         else:
-            count = f": |{{bar}}| {self.n_done:,}/{self.total:,} {self.unit}" if self.total > 1 else ""
+            count = f": |{bar}| {self.n_done:,}/{self.total:,} {self.unit}" if self.total > 1 else ""
         return f"{self.title}{count} [{{elapsed}}{self.note and ', '}{self.note}]"
 
 
@@ -47,15 +47,19 @@ def progress_bar(line: Line, is_shown: bool, leave: bool = True) -> Iterator[Cal
     from tqdm.auto import tqdm  # slow to import, and most fits are silent
 
     lines: SimpleQueue[Line | None] = SimpleQueue()
-    bar = tqdm(total=1, bar_format=line.layout(), leave=leave, miniters=0, dynamic_ncols=True)
+    bar = tqdm(total=1, bar_format=line.layout(""), leave=leave, miniters=0, dynamic_ncols=True)
+    is_widget = hasattr(bar, "container")
 
     def draw(new: Line) -> None:
         nonlocal line
         old, line = line, new
-        bar.bar_format = line.layout()
+        if line.title == old.title and line.n_done > old.n_done and not line.note:
+            line = line._replace(note=old.note)  # not every step measures
+        # A line as wide as the terminal would be wrapped by the echo of Ctrl-C, and stay on the screen.
+        bar.bar_format = line.layout("{bar}" if is_widget else "{bar:16}")
         if (line.title, line.total, bool(line.note)) != (old.title, old.total, bool(old.note)):
             bar.total = max(line.total, 1)
-            if hasattr(bar, "container"):  # a notebook's widget has its own
+            if is_widget:
                 bar.container.children[1].max = bar.total
             bar.n = bar.last_print_n = line.n_done
             bar.refresh()
