@@ -27,10 +27,11 @@ class Timed(NamedTuple):
     result: Any
 
 
-def timed(call: Callable[[], object]) -> Timed:
-    start = time.perf_counter()
+def timed(call: Callable[[], object], clock: str = "perf_counter") -> Timed:
+    now = getattr(time, clock)
+    start = now()
     result = call()
-    return Timed(time.perf_counter() - start, result)
+    return Timed(now() - start, result)
 
 
 def best_seconds(call: Callable[[], object], fill: float = 0.3) -> float:

@@ -22,3 +22,12 @@ def add_seeds(parser: argparse.ArgumentParser, default: int) -> None:
         default=default,
         help="fit once with each seed from 0 to SEEDS - 1",
     )
+
+
+def add_clock(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--clock",
+        choices=["perf_counter", "process_time"],
+        default="perf_counter",
+        help="process_time, with OMP_NUM_THREADS=1, suits a machine that is busy with other work",
+    )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpukm import files as files  # First, as it has to act before scikit-learn is imported.
 from gpukm.api.align import align
+from gpukm.api.balanced import BalancedKMeans
 from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.consensus import Consensus, consensus
 from gpukm.api.functions import Step, kmeans_plusplus, steps
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BalancedKMeans",
     "BisectingKMeans",
     "Consensus",
     "FileRows",

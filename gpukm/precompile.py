@@ -34,6 +34,7 @@ def use_every_kernel() -> None:
     wide = np.tile(X[:600], 40)  # its sums are large enough to be added cluster by cluster
     gpukm.KMeans(300, init=wide[:300], max_iter=1, device="cpu").fit(wide)
     gpukm.KMeans(N_CLUSTERS, device="cpu").fit(X[:, :1])
+    gpukm.BalancedKMeans(N_CLUSTERS, max_iter=1, random_state=0, device="cpu").fit(X[:500])
     for dtype in (np.float64, np.float32):
         _use_estimators(sparse.csr_array(X * (X > 0.7), dtype=dtype))
 

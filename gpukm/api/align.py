@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.algorithm.voting import match_clusters
+from gpukm.api.balanced import BalancedKMeans
 from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.frames import host_array
 from gpukm.api.kmeans import KMeans
@@ -29,6 +30,7 @@ MAX_MATCHED_CENTERS = 5000
 # The models that can be renumbered, and their attributes that have an entry for each cluster.
 PER_CLUSTER: dict[type, list[str]] = {
     KMeans: ["cluster_centers_"],
+    BalancedKMeans: ["cluster_centers_", "prices_"],
     BisectingKMeans: ["cluster_centers_", "tree_leaves_"],
     MiniBatchKMeans: ["cluster_centers_", "cluster_weights_"],
 }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpukm.api.archive import decode, read_archive
 from gpukm.api.arrays import read_centers
+from gpukm.api.balanced import BalancedKMeans
 from gpukm.api.bisecting import BisectingKMeans
 from gpukm.api.kmeans import KMeans
 from gpukm.api.minibatch import MiniBatchKMeans
@@ -15,12 +16,12 @@ from gpukm.api.saving import FORMAT_VERSION
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
-MODEL_CLASSES = {kind.__name__: kind for kind in (KMeans, BisectingKMeans, MiniBatchKMeans)}
+MODEL_CLASSES = {kind.__name__: kind for kind in (KMeans, BalancedKMeans, BisectingKMeans, MiniBatchKMeans)}
 
 
 def load(
     path: str | os.PathLike[str], *, labels: bool = True
-) -> KMeans | BisectingKMeans | MiniBatchKMeans | Pipeline:
+) -> KMeans | BalancedKMeans | BisectingKMeans | MiniBatchKMeans | Pipeline:
     """Open a saved model. The file holds no pickle, so opening it runs no code.
 
     Parameters

@@ -96,7 +96,9 @@ def summary(X: Any, model: Any) -> Summary:
           1     1  25.0%       0            3             3               20
     """
     k = len(fitted_centers(model))
-    labels, distances = _own_distances(model_input(X, model), split_pipeline(model)[1])
+    rows, estimator = model_input(X, model), split_pipeline(model)[1]
+    labels = host_array(estimator.predict(rows))
+    distances = own_distances(estimator, rows, labels).astype(np.float64)
     frame = original_frame(X, model)
     centers = None if metric_of(model) == "cosine" else original_centers(model)
     if centers is None or centers.shape[1] != frame.n_features:
@@ -137,13 +139,11 @@ def cluster_means(frame: Frame, labels: np.ndarray, k: int) -> np.ndarray:
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
-def _own_distances(X: Any, estimator: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label, and its distance to the centre of that label."""
-    labels = host_array(estimator.predict(X))
+def own_distances(estimator: Any, X: Any, labels: np.ndarray) -> np.ndarray:
+    """Each row's distance to the centre of its label."""
     nearest, distances = np.full(len(labels), -1), np.zeros(len(labels))
     if hasattr(estimator, "nearest"):
         nearest, distances = (host_array(result)[:, 0] for result in estimator.nearest(X))
-        distances = distances.astype(np.float64)
     # A model may label by a rule of its own, or have no `nearest`.
     unmeasured = np.flatnonzero((labels != nearest) & (labels >= 0))
     if len(unmeasured):
@@ -152,7 +152,7 @@ def _own_distances(X: Any, estimator: Any) -> tuple[np.ndarray, np.ndarray]:
             rows = unmeasured[labels[unmeasured] == label]
             center = KMeans.from_centers(estimator.cluster_centers_[[label]], metric=metric_of(estimator))
             distances[rows] = center.nearest(frame.take(rows))[1][:, 0]
-    return labels, distances
+    return distances
 
 
 def _row_of_least(values: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:

@@ -45,6 +45,9 @@ class Job(NamedTuple):
         return self.n_passes * 1e-9 * self.n_rows * row_nanoseconds / USEFUL_CORES
 
 
+TRANSPORT_PYTHON_SECONDS = 5e-6  # for each candidate of a flow that is not compiled
+
+
 def partition_array_seconds(n_problems: int, n_values: int, n_clusters: int) -> float:
     """The one-column programme as array code. Suite `many`, with GPUKM_KERNELS=off."""
     return n_problems * n_clusters * n_values.bit_length() * (4e-5 + 3e-8 * n_values)

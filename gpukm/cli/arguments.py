@@ -33,6 +33,10 @@ def build_parser() -> ArgumentParser:
         metavar="START",
         help="k-means++ (default), random, or a saved model or table with k centres",
     )
+    add = fit.add_argument_group("limits on the clusters' sizes").add_argument
+    add("--size-min", type=_at_least(0), metavar="N", help="fewest rows in a cluster")
+    add("--size-max", type=_at_least(1), metavar="N", help="most rows in a cluster")
+    add("--balanced", action="store_true", help="make the sizes equal to within one")
     _add_labelling(fit)
     _add_fitting(fit)
     _add_reading(fit)

@@ -3,9 +3,10 @@
 import pickle
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,6 +31,7 @@ from gpukm.files.scratch import append, scratch_file
 
 def fit(args: Namespace) -> dict[str, Any]:
     """Cluster the rows of one or more files."""
+    estimator = _estimator(args)
     with _outputs(args) as outputs, scratch_file() as aside:
         reports: list[Report] = []
         with _scanning(args, reports) as blocks:
@@ -38,7 +40,7 @@ def fit(args: Namespace) -> dict[str, Any]:
         init = args.init
         if isinstance(init, Path):
             init = scaled(scaler, starting_centers(init, X.columns, args.k))
-        model = gpukm.KMeans(args.k, init=init, checkpoint=args.checkpoint, **_fit_parameters(args))
+        model = estimator(args.k, init=init, **_fit_parameters(args))
         start = time.perf_counter()
         model.fit(Z.parts)
         seconds = time.perf_counter() - start
@@ -189,6 +191,17 @@ def _of_width(blocks: Iterator[Block], width: int, reports: list[Report]) -> Ite
                 f"{listing(names)}. Choose them with --columns, --exclude or --use-ids."
             )
         yield block
+
+
+def _estimator(args: Namespace) -> Callable[..., Any]:
+    has_limit = args.size_min is not None or args.size_max is not None
+    if args.balanced and has_limit:
+        raise ValueError("--balanced makes the sizes equal. Leave it out to use --size-min or --size-max.")
+    if not (args.balanced or has_limit):
+        return partial(gpukm.KMeans, checkpoint=args.checkpoint)
+    if args.checkpoint:
+        raise ValueError("A fit with size limits cannot be resumed. Leave out --checkpoint.")
+    return partial(gpukm.BalancedKMeans, size_min=args.size_min, size_max=args.size_max)
 
 
 def _fit_parameters(args: Namespace) -> dict[str, Any]:

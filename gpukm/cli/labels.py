@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from gpukm.api.summary import own_distances
 from gpukm.cli.outputs import Outputs, added_columns
 from gpukm.files.blocks import Block
 
@@ -23,7 +24,7 @@ def label_writer(
     def write(block: Block, labels: np.ndarray) -> None:
         columns = [*block.kept, _spread(labels, block.usable, -1)]
         if args.distances:
-            distances = model.nearest(block.values)[1][:, 0] if len(labels) else np.empty(0)
+            distances = own_distances(model, block.values, labels) if len(labels) else np.empty(0)
             columns.append(_spread(distances, block.usable, np.nan))
         with outputs.blaming("labels"):
             writer.write(columns)

@@ -36,7 +36,9 @@ class SavedModel(NamedTuple):
     def save(self, path: Path) -> None:
         from sklearn.pipeline import make_pipeline
 
-        self.model.set_params(verbose=0, checkpoint=None)
+        self.model.set_params(verbose=0)
+        if hasattr(self.model, "checkpoint"):
+            self.model.set_params(checkpoint=None)
         first = copy.copy(self.scaler or self.model)
         if self.names:
             first.feature_names_in_ = np.array(self.names, dtype=object)

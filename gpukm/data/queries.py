@@ -35,7 +35,7 @@ def per_row(data: Dataset, centers: Centers, query: BlockQuery, at_home: bool = 
     return list(map(data.layout.home.device.to_device, arrays)) if at_home else arrays
 
 
-def _squared_distances(backend: Backend, block: Block, prepared: PreparedCenters, labels: Array) -> Array:
+def block_distances(backend: Backend, block: Block, prepared: PreparedCenters, labels: Array) -> Array:
     count = labels.shape[1]
     rows = backend.device.xp.arange(labels.size) // count if count > 1 else None
     return backend.kernels.distances(block, prepared, labels.ravel(), rows).reshape(labels.shape)
@@ -49,7 +49,7 @@ def neighbors(data: Dataset, centers: Centers, count: int) -> list[Array]:
 
     def query(backend: Backend, located: LocatedBlock, prepared: PreparedCenters) -> tuple[Array, Array]:
         labels = backend.kernels.nearest(located.block, prepared, count)
-        return labels, _squared_distances(backend, located.block, prepared, labels)
+        return labels, block_distances(backend, located.block, prepared, labels)
 
     return per_row(data, centers, query, at_home=True)
 
@@ -66,7 +66,7 @@ def squared_distances(data: Dataset, centers: Centers, labels: Array | None = No
             own = (backend.device.xp.arange(block.n_rows * k, dtype=np.int32) % k).reshape(-1, k)
         else:
             own = backend.device.to_device(labels[first_row : first_row + block.n_rows])
-        return (_squared_distances(backend, block, prepared, own),)
+        return (block_distances(backend, block, prepared, own),)
 
     return per_row(data, centers, query, at_home=True)[0]
 
@@ -106,7 +106,7 @@ def nearest(data: Dataset, centers: Centers, count: int) -> list[Array]:
     def query(backend: Backend, located: LocatedBlock, prepared: PreparedCenters) -> tuple[Array, Array]:
         device = backend.device
         labels = _nearest_labels(backend, located, prepared, count)
-        squared = _squared_distances(backend, located.block, prepared, labels)
+        squared = block_distances(backend, located.block, prepared, labels)
         return labels, device.convert(reported_distances(squared, located.block.scales, device.xp), dtype)
 
     return per_row(data, centers, query)
@@ -131,7 +131,7 @@ def inertia(data: Dataset, centers: Centers) -> float:
         total = 0
         for located in shard.blocks():
             labels = _nearest_labels(shard.backend, located, prepared, count=1)
-            costs = _squared_distances(shard.backend, located.block, prepared, labels)[:, 0]
+            costs = block_distances(shard.backend, located.block, prepared, labels)[:, 0]
             if located.block.weights is not None:
                 with np.errstate(over="ignore"):
                     costs *= located.block.weights

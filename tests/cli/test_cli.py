@@ -363,3 +363,16 @@ def test_python_dash_m_is_the_command():
     command = [sys.executable, "-m", "gpukm", "fit", "absent.npy", "-k", "2"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "gpukm: error: absent.npy: No such file or directory\n")
+
+
+def test_size_limits_hold_and_distances_are_to_the_rows_own_centres(run):
+    X = np.array([0.0, 1, 2, 3, 4, 20])[:, None]
+    np.save("line.npy", X)
+    for options, sizes in (("--balanced", [3, 3]), ("--size-max 4", [4, 2]), ("--size-min 2", [4, 2])):
+        outcome = run(f"fit line.npy -k 2 {options} --json --labels out.csv --distances --model m.npz")
+        result, (labels, distances) = json.loads(outcome.out), pd.read_csv("out.csv").to_numpy().T
+        assert result["sizes"] == sizes
+        assert_allclose(distances, np.abs(X - np.array(result["centers"])[labels.astype(int)])[:, 0])
+    assert run("predict m.npz line.npy").status == 0
+    assert "must be at least 3" in run("fit line.npy -k 2 --size-max 2").err
+    assert "Leave it out" in run("fit line.npy -k 2 --size-max 4 --balanced").err
