@@ -25,7 +25,7 @@ from gpukm.data.stack import Stack
 
 SEEDING_ROWS_PER_CENTER = 16
 MIN_SAMPLED_ROWS = 1024
-SAMPLE_GROWTH = 6  # each sample is this many times as large as the one before
+SAMPLE_GROWTH = 4  # each sample is this many times as large as the one before
 SINGLE_SEEDS = 8  # a round of seeding adds one centre for each this many that there are
 SEEDING_TRIALS = 4
 # A sample's centres step past their means, which takes fewer iterations (over-relaxation).

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukm.algorithm.many import fit_stack, own_labels
+from gpukm.algorithm.many import Fits, fit_stack, own_labels
 from gpukm.api import parameters
 from gpukm.api.arrays import read_centers, to_numpy
 from gpukm.api.inputs import is_dask, read_rows
@@ -18,6 +17,14 @@ from gpukm.api.progress import observed_run
 from gpukm.backend import devices
 from gpukm.data.centers import Centers
 from gpukm.data.stack import Stack
+from gpukm.utils.spans import spans
+
+Result = TypeVar("Result")
+
+# Problems share their passes up to this many rows. On the host, larger temporaries cost more in fresh pages
+# than fewer passes save.
+HOST_PART_ROWS = 1 << 19
+GPU_PART_ROWS = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +63,15 @@ class ManyFits:
         n_problems, k, n_features = self.centers.shape
         if (X.shape[0], X.shape[2]) != (n_problems, n_features):
             raise ValueError(f"X must have shape ({n_problems}, rows, {n_features}), got {tuple(X.shape)}.")
-        values = read_centers(self.centers.reshape(-1, n_features), "centers")
-        with _stacked(X, None, k, 2, devices.present(parameters.devices(self.device))) as stack:
-            return own_labels(stack, stack.nearest(Centers(values.astype(np.float64))), k)
+        values = read_centers(self.centers.reshape(-1, n_features), "centers").reshape(self.centers.shape)
+
+        def label(stack: Stack, part: slice) -> np.ndarray:
+            centers = Centers(values[part].reshape(-1, n_features).astype(np.float64))
+            return own_labels(stack, stack.nearest(centers), k)
+
+        return np.concatenate(
+            _by_parts(label, X, None, k, 2, devices.present(parameters.devices(self.device)))
+        )
 
 
 def fit_many(
@@ -67,7 +80,7 @@ def fit_many(
     *,
     sample_weight: Any = None,
     max_iter: int = 300,
-    tol: float = 1e-3,
+    tol: float = 5e-4,
     verbose: int = 0,
     random_state: int | np.random.RandomState | None = None,
     device: str | Sequence[str] = "auto",
@@ -80,12 +93,12 @@ def fit_many(
     Parameters
     ----------
     X : array of shape (n_problems, n_samples, n_features)
-        From NumPy, CuPy or torch. A strided view is copied once.
+        From NumPy, CuPy or torch. It may be a strided view.
     n_clusters : int
         In each problem.
     sample_weight : array of shape (n_problems, n_samples) or (n_samples,), optional
     max_iter : int, default=300
-    tol : float, default=1e-3
+    tol : float, default=5e-4
         A problem stops when moving its centres would save less than twice this share of its inertia.
     verbose, random_state, device
         As in `KMeans`.
@@ -106,18 +119,15 @@ def fit_many(
     n_problems, n_rows, n_features = X.shape
     if n_rows < n_clusters:
         raise ValueError(f"Each problem has n_samples={n_rows}, which should be >= n_clusters={n_clusters}.")
-    if n_problems * int(n_clusters) > parameters.MAX_CLUSTERS:
-        raise ValueError(
-            f"{n_problems:,} problems of {n_clusters:,} clusters have more than {parameters.MAX_CLUSTERS:,} "
-            "centres in all. Fit them in parts, which gives the same results."
-        )
-    weights = _stacked_weights(sample_weight, n_problems, n_rows)
-    with (
-        observed_run(random_state, verbose) as run,
-        _stacked(X, weights, config.n_clusters, config.n_passes, device) as stack,
-    ):
-        stack.data.stats.check_range(n_features)
-        return ManyFits(*fit_stack(stack, config, run), device)
+    weights = _read_weights(sample_weight, n_problems, n_rows)
+    with observed_run(random_state, verbose) as run:
+
+        def fit(stack: Stack, _: slice) -> Fits:
+            stack.data.stats.check_range(n_features)
+            return fit_stack(stack, config, run)
+
+        parts = _by_parts(fit, X, weights, config.n_clusters, config.n_passes, device)
+    return ManyFits(*Fits._make(map(np.concatenate, zip(*parts, strict=True))), device)
 
 
 def _three_dimensional(X: Any) -> Any:
@@ -133,7 +143,7 @@ def _three_dimensional(X: Any) -> Any:
     return X
 
 
-def _stacked_weights(sample_weight: Any, n_problems: int, n_rows: int) -> np.ndarray | None:
+def _read_weights(sample_weight: Any, n_problems: int, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = np.asarray(to_numpy(sample_weight, "sample_weight"), np.float64)
@@ -144,22 +154,32 @@ def _stacked_weights(sample_weight: Any, n_problems: int, n_rows: int) -> np.nda
     weights = np.broadcast_to(weights, (n_problems, n_rows))
     if not (has_weight := weights.any(axis=1)).all():
         raise ValueError(f"sample_weight is all zero in problem {has_weight.argmin()}.")
-    return weights.ravel()
+    return weights
 
 
-@contextmanager
-def _stacked(
-    X: Any, weights: np.ndarray | None, k: int, n_passes: int, device: str | Sequence[str]
-) -> Iterator[Stack]:
-    """The problems' checked rows, on their device."""
+def _by_parts(
+    work: Callable[[Stack, slice], Result],
+    X: Any,
+    weights: np.ndarray | None,
+    k: int,
+    n_passes: int,
+    device: str | Sequence[str],
+) -> list[Result]:
+    """Check and place as many problems at a time as the device does well with, and work on them."""
     n_problems, n_rows, n_features = X.shape
-    rows = read_rows(X.reshape(n_problems * n_rows, n_features))
     request = request_for(k, n_passes, device, "euclidean", None, "raise")
-    try:
-        with opened(rows, weights, request) as data:
-            data.stats  # noqa: B018 (it checks every value)
-            yield Stack(data, n_problems)
-    except ValueError as error:
-        if " row " not in str(error):
-            raise
-        raise ValueError(f"{error} Rows are counted through all problems, {n_rows} to each.") from None
+    is_for_gpu = request.device[0].startswith("cuda") or hasattr(X, "__cuda_array_interface__")
+    step = min((GPU_PART_ROWS if is_for_gpu else HOST_PART_ROWS) // n_rows, parameters.MAX_CLUSTERS // k)
+    results = []
+    for part in spans(n_problems, step):
+        rows = read_rows(X[part].reshape(-1, n_features))
+        try:
+            with opened(rows, None if weights is None else weights[part].ravel(), request) as data:
+                data.stats  # noqa: B018 (it checks every value)
+                results.append(work(Stack(data, part.stop - part.start), part))
+        except ValueError as error:
+            if " row " not in str(error):
+                raise
+            note = f"Rows are counted from the start of problem {part.start}, {n_rows} to each."
+            raise ValueError(f"{error} {note}") from None
+    return results

@@ -46,7 +46,9 @@ def test_a_problem_owes_nothing_to_the_others(shape, cpu, monkeypatch):
     X[2] = X[2].round(-4)  # fewer distinct rows than clusters
     with monkeypatch.context() as patch:
         patch.setattr(placement, "HOST_BLOCK_ROWS", 768)  # blocks end inside problems
+        patch.setattr("gpukm.api.many.HOST_PART_ROWS", 3 * shape[1])
         together = fit_many(X, 40, sample_weight=weights, random_state=3)
+        assert_array_equal(together.predict(X), together.labels)
     for b in range(len(X)):
         alone = fit_many(X[b : b + 1], 40, sample_weight=weights[b], random_state=3)
         assert_same(together, alone, slice(b, b + 1))
