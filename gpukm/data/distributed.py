@@ -18,7 +18,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import dask
 import numpy as np
-from distributed import Client, Future, Worker, get_worker
+from distributed import Client, Future, Worker, get_worker, wait
 
 from gpukm.backend import devices
 from gpukm.backend.cpu import threads
@@ -91,28 +91,35 @@ class _Chunks:
                 holders.get(future.key, ()), key=lambda at: len(groups.get(at, ())), default=None
             )
             groups[least_busy].append(index)
-        self.addresses = list(groups)
         self.groups = list(groups.values())
 
-    def submit(self, shard: int, function: Callable[..., Any], *args: Any, key: str | None = None) -> Future:
-        address = self.addresses[shard]
+    def submit(self, function: Callable[..., Any], *args: Any, **options: Any) -> Future:
+        """Dask runs a task where its inputs are, so a shard's tasks name no worker.
+
+        One that did would wait for ever if that worker died while no other was up.
+        """
         # Centres travel inside the task, as scattered data would be lost with its worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
-            return self.client.submit(
-                function, *args, key=key, pure=False, workers=address, allow_other_workers=address is not None
-            )
+            return self.client.submit(function, *args, pure=False, **options)
 
-    def copy_to_worker(self, shard: int) -> None:
+    def copy_to_worker(self, shard: int, address: str) -> None:
         """Give a shard's worker the chunks that it lacks, one at a time so that it can spill them."""
-        address = self.addresses[shard]
-        assert address is not None
         own = [self.futures[index] for index in self.groups[shard]]
         holders = self.client.who_has(own)
         for future in own:
-            if address not in holders.get(future.key, ()):
-                copy = self.submit(shard, lambda chunk: chunk, future, key=_copy_key(future.key, address))
-                self.client.submit(lambda _: None, copy, pure=False).result()  # raises if it cannot be made
-                self._copies.append(copy)
+            if address in holders.get(future.key, ()):
+                continue
+            copy = self.submit(
+                lambda chunk: chunk, future, key=_copy_key(future.key, address), workers=address
+            )
+            while not copy.done():
+                if address not in self.client.nthreads():
+                    return
+                with suppress(TimeoutError):
+                    wait(copy, timeout=1)
+            if copy.status != "finished":
+                copy.result()  # raises what kept the chunk from being made
+            self._copies.append(copy)
 
 
 class ClusterParts(Parts[Part]):
@@ -121,19 +128,18 @@ class ClusterParts(Parts[Part]):
         self._futures = futures
 
     def _submit(self, function: Callable[[Any], Any]) -> list[Future]:
-        return [self._chunks.submit(shard, function, future) for shard, future in enumerate(self._futures)]
+        return [self._chunks.submit(function, future) for future in self._futures]
 
     def map(self, operation: Callable[[Part], Result]) -> list[Result]:
         while True:
             replies = self._chunks.client.gather(self._submit(partial(_run_on_worker, operation)))
-            self._chunks.addresses = [address for address, _ in replies]
             lacking = [
                 shard for shard, (_, answer) in enumerate(replies) if isinstance(answer, RowsElsewhere)
             ]
             if not lacking:
                 return [answer for _, answer in replies]
             for shard in lacking:
-                self._chunks.copy_to_worker(shard)
+                self._chunks.copy_to_worker(shard, replies[shard][0])
 
     def derive(self, make: Callable[[Part], Result]) -> Parts[Result]:
         return ClusterParts(self._chunks, self._submit(partial(_Remade, make)))
@@ -170,6 +176,11 @@ def _open_shard(plan: _ShardPlan, weights: list[np.ndarray] | None) -> Shard:
     return Shard(open_reader(backend, sources, own_weights, plan.first_rows, plan.request), is_home=False)
 
 
+def _shard_beside(plan: _ShardPlan, first_chunk: Any, weights: list[np.ndarray] | None) -> _Remade[Shard]:
+    """The chunk is an input only so that Dask puts the shard on its worker."""
+    return _Remade(partial(_open_shard, plan), weights)
+
+
 def place_on_cluster(
     client: Client,
     sources: Sequence[Source],
@@ -186,14 +197,14 @@ def place_on_cluster(
     chunks = _Chunks(client, futures)
     worker_request = request._replace(n_sampled=0)  # samples are held by the client
     shard_futures = []
-    for shard, group in enumerate(chunks.groups):
+    for group in chunks.groups:
         keys = [futures[index].key for index in group]
         described = [
             sources[index]._replace(array=replace(sources[index].array, load=None)) for index in group
         ]
         plan = _ShardPlan(read, keys, described, edges[group].tolist(), worker_request)
         own_weights = weights and [weights[index] for index in group]
-        shard_futures.append(chunks.submit(shard, partial(_Remade, partial(_open_shard, plan)), own_weights))
+        shard_futures.append(chunks.submit(partial(_shard_beside, plan), futures[group[0]], own_weights))
     shards = ClusterParts[Shard](chunks, shard_futures)
 
     def device_name() -> str:

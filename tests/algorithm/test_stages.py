@@ -67,7 +67,7 @@ def test_annealing_leaves_a_rare_centre_alone(array_code):
 
 @pytest.mark.filterwarnings("error")
 def test_splitting_beside_no_data_values_keeps_the_centres_finite(array_code):
-    rows = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.finfo(np.float32).min, X)
+    rows = np.where(np.random.default_rng(0).random(X.shape) < 0.9, np.finfo(np.float32).min, X)
     assert np.isfinite(annealed(rows, array_code, "euclidean", None)).all()
 
 

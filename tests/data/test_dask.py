@@ -287,3 +287,23 @@ def test_bisecting_grows_the_same_tree(placement):
         model.fit(rows, sample_weight=WEIGHTS).tree_centers_, expected.tree_centers_
     )
     np.testing.assert_array_equal(model.predict(rows).compute(), expected.labels_)
+
+
+def test_a_fit_goes_on_after_its_only_worker_is_restarted(monkeypatch):
+    run, passes = ClusterParts.map, []
+
+    def killing(parts, operation):
+        passes.append(operation)
+        if len(passes) == 3:
+            os.kill(process_id, signal.SIGKILL)
+        return run(parts, operation)
+
+    monkeypatch.setattr(ClusterParts, "map", killing)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": "CRITICAL"}
+    with (
+        distributed.LocalCluster(n_workers=1, env={"GPUKM_KERNELS": "off"}, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        [process_id] = client.run(os.getpid).values()
+        assert_fits_as_in_memory(KMeans(3, init=X[:3], max_iter=3), da.from_array(X, (3000, 5)))
+        assert process_id not in client.run(os.getpid).values()
