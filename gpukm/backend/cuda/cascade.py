@@ -85,7 +85,9 @@ class Cascade:
 
     def _search(self, *group_args: Any) -> None:
         args = *self._stage_args(), self._centers.ravel(), self._count, *group_args
-        self._launch(screen_kernels.search, self._card.programs(self._n_rows, 1, 16), *args, CENTERS=64)
+        rows = 16 if self._n_features <= 4 * NARROW else 4  # a long row needs more threads, to be done soon
+        programs = self._card.programs(self._n_rows, rows, 8)
+        self._launch(screen_kernels.search, programs, *args, ROWS=rows, CENTERS=256 // rows)
 
     def _slab(self, tile: Tile, n_columns: int) -> tuple[int, Array]:
         """A number of programs, and fp16 scratch for a tile of rows in each."""

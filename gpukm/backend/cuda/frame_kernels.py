@@ -149,7 +149,7 @@ def prepare_centers(
     previous: Value,
     origin: Value,
     scale: Value,
-    table: Value,  # float32 (padded k / PANEL, d, PANEL), or fp16 (padded k, padded d) times -2
+    table: Value,  # float32 (panels, d, PANEL), or fp16 zeros (padded k, padded d) for centres times -2
     lows: Value,  # what the fp16 table lost, or None
     terms: Value,  # (6, padded k), zeros
     k: Value,
@@ -194,9 +194,13 @@ def prepare_centers(
     radius = length * HALF_SHARE + lost + truncation * (length + lost)
     drift = exact_bounds(shifts, scale)[0]
     plain_terms, split_terms, drifts, largest_drift = term_rows(terms, k)
-    tl.store(plain_terms[0] + indices, tl.where(is_real, squared * (1 - relative_error), FAR * FAR))
+    tl.store(plain_terms[0] + indices, squared * (1 - relative_error), is_real)
     tl.store(plain_terms[1] + indices, radius * (8 * relative_error + 2 + 8 * HALF_SHARE))
-    tl.store(split_terms[0] + indices, tl.where(is_real, squared * (1 - SPLIT_ROUNDING), FAR * FAR))
+    tl.store(split_terms[0] + indices, squared * (1 - SPLIT_ROUNDING), is_real)
     tl.store(split_terms[1] + indices, 2 * split_error * split_reach(squared, d))
     tl.store(drifts + indices, drift)
+    if tl.program_id(0) == 0:
+        spare = k + tl.arange(0, PADDING)
+        tl.store(plain_terms[0] + spare, FAR * FAR, spare < tl.cdiv(k, PADDING) * PADDING)
+        tl.store(split_terms[0] + spare, FAR * FAR, spare < tl.cdiv(k, PADDING) * PADDING)
     tl.atomic_max(largest_drift, tl.max(drift), sem="relaxed")

@@ -398,13 +398,14 @@ def sift(
 
 
 @jit
-def _group_of(place: Value, starts: Value, n_groups: Value) -> Value:
-    """The last group that starts at or before this place."""
-    group = tl.full((), -1, tl.int32)
-    for first in range(0, n_groups, 256):
-        groups = first + tl.arange(0, 256)
-        group += tl.sum((tl.load(starts + groups, groups < n_groups, NO_CENTER) <= place).to(tl.int32))
-    return group
+def _groups_of(places: Value, starts: Value, n_groups: Value) -> Value:
+    """The last group that starts at or before each place."""
+    found = tl.full(places.shape, -1, tl.int32)
+    for first in range(0, n_groups, 128):
+        groups = first + tl.arange(0, 128)[None, :]
+        has_started = tl.load(starts + groups, groups < n_groups, NO_CENTER) <= places[:, None]
+        found += tl.sum(has_started.to(tl.int32), 1)
+    return found
 
 
 @jit
@@ -448,7 +449,7 @@ def rescreen_groups(
     source, frame = (values, scales), (origin, scale)
     member_starts, tile_starts = starts + n_groups + 1, starts + 2 * (n_groups + 1)
     for tile in tl.range(tl.program_id(0), tl.load(tile_starts + n_groups), tl.num_programs(0), num_stages=1):
-        group = _group_of(tile, tile_starts, n_groups)
+        group = tl.max(_groups_of(tile + tl.zeros((1,), tl.int32), tile_starts, n_groups))
         first_row, stop_row = _span(starts, group)
         first, stop = _span(member_starts, group)
         places = first_row + (tile - tl.load(tile_starts + group)) * ROWS + tl.arange(0, ROWS)
@@ -473,6 +474,40 @@ def rescreen_groups(
 
 
 @jit
+def _next_nearest(
+    exact: Value, members: Value, span: Value, last: Value, last_label: Value, CENTERS: tl.constexpr
+) -> Value:
+    """Among the centres after each row's last: the least squared distance, its centre, and the next least."""
+    source, rows, centers, d = exact
+    ROWS: tl.constexpr = rows.shape[0]
+    paired_rows = tl.reshape(tl.broadcast_to(rows[:, None], (ROWS, CENTERS)), (ROWS * CENTERS,))
+    bests = tl.full((ROWS, CENTERS), INFINITY, tl.float64)
+    seconds = tl.full((ROWS, CENTERS), INFINITY, tl.float64)
+    winners = tl.full((ROWS, CENTERS), NO_CENTER, tl.int32)
+    for start in range(0, tl.max(span[1] - span[0]), CENTERS):
+        indices = span[0][:, None] + start + tl.arange(0, CENTERS)[None, :]
+        is_seen = indices < span[1][:, None]
+        if members is not None:
+            indices = tl.load(members + indices, is_seen, 0)
+        flat = exact_distances(
+            source,
+            paired_rows,
+            centers,
+            tl.reshape(indices, (ROWS * CENTERS,)),
+            tl.reshape(is_seen, (ROWS * CENTERS,)),
+            d,
+        )
+        squared = tl.reshape(flat, (ROWS, CENTERS))
+        squared = tl.where(precedes(last[:, None], last_label[:, None], squared, indices), squared, INFINITY)
+        winners = tl.where(squared < bests, indices, winners)
+        seconds = tl.minimum(seconds, tl.maximum(bests, squared))
+        bests = tl.minimum(bests, squared)
+    best = tl.min(bests, 1)
+    label = tl.min(tl.where(bests == best[:, None], winners, NO_CENTER), 1)
+    return best, label, tl.min(tl.where(winners == label[:, None], seconds, bests), 1)
+
+
+@jit
 def search(
     labels: Value,
     uppers: Value,
@@ -491,38 +526,26 @@ def search(
     members: Value,  # see `rescreen_groups`; None if every row sees every centre
     starts: Value,
     n_groups: Value,
+    ROWS: tl.constexpr,
     CENTERS: tl.constexpr,
 ) -> None:
     """Label the rows that no screen could by their exact distances to all centres, one rank at a time."""
     scale = tl.load(scale)
     n_queued = tl.load(counts + stage)
-    for place in range(tl.program_id(0), n_queued, tl.num_programs(0)):
-        row = tl.load(queues + stage % 2 * n_rows + place)
-        rows = row + tl.zeros((CENTERS,), tl.int32)
+    for first in range(tl.program_id(0) * ROWS, n_queued, tl.num_programs(0) * ROWS):
+        places = first + tl.arange(0, ROWS)
+        rows = _queued(queues, n_rows, stage, n_queued, places)
         if members is None:
-            first, stop = 0, k
+            span = tl.zeros((ROWS,), tl.int32), tl.zeros((ROWS,), tl.int32) + k
         else:
-            group = _group_of(row, starts, n_groups)
-            first, stop = _span(starts + n_groups + 1, group)
-        best = tl.full((), -1.0, tl.float64)
-        label = tl.full((), 0, tl.int32)
+            span = _span(starts + n_groups + 1, _groups_of(rows, starts, n_groups))
+        best = tl.full((ROWS,), -1.0, tl.float64)
+        label = tl.zeros((ROWS,), tl.int32)
+        live = places < n_queued
         for rank in range(count):
-            bests = tl.full((CENTERS,), INFINITY, tl.float64)
-            seconds = tl.full((CENTERS,), INFINITY, tl.float64)
-            winners = tl.full((CENTERS,), NO_CENTER, tl.int32)
-            for start in range(first, stop, CENTERS):
-                indices = start + tl.arange(0, CENTERS)
-                is_seen = indices < stop
-                if members is not None:
-                    indices = tl.load(members + indices, is_seen, 0)
-                squared = exact_distances((values, scales), rows, centers, indices, is_seen, d)
-                squared = tl.where(precedes(best, label, squared, indices), squared, INFINITY)
-                winners = tl.where(squared < bests, indices, winners)
-                seconds = tl.minimum(seconds, tl.maximum(bests, squared))
-                bests = tl.minimum(bests, squared)
-            best = tl.min(bests)
-            label = tl.minimum(tl.min(tl.where(bests == best, winners, NO_CENTER)), k - 1)
-            second = tl.min(tl.where(winners == label, seconds, bests))
-            tl.store(labels + row.to(tl.int64) * count + rank, label)
-            tl.store(uppers + row, exact_bounds(best, scale)[0])
-            tl.store(lowers + row, exact_bounds(second, scale)[1])
+            best, label, second = _next_nearest(
+                ((values, scales), rows, centers, d), members, span, best, label, CENTERS
+            )
+            tl.store(labels + rows.to(tl.int64) * count + rank, tl.minimum(label, k - 1), live)
+            tl.store(uppers + rows, exact_bounds(best, scale)[0], live)
+            tl.store(lowers + rows, exact_bounds(second, scale)[1], live)

@@ -106,13 +106,13 @@ def _filled(
     padded_k = padded(k, PADDING)
     padded_d = padded(n_features, depth_for(n_features))
     if n_features <= NARROW:
-        table, lows = xp.empty((padded_k // PANEL, n_features, PANEL), np.float32), None
+        table, lows = xp.empty((n_steps(k, PANEL), n_features, PANEL), np.float32), None
     else:
-        table, lows = (xp.empty((padded_k, padded_d), np.float16) for _ in range(2))
+        table, lows = (xp.zeros((padded_k, padded_d), np.float16) for _ in range(2))
     terms = xp.zeros((6, padded_k), np.float32)
     launch(
         frame_kernels.prepare_centers,
-        padded_k // PANEL,
+        n_steps(k, PANEL),
         centers.ravel(),  # flat, so that the width does not decide the machine code
         old_centers.ravel(),
         frame.origin,
