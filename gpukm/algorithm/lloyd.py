@@ -14,13 +14,17 @@ from gpukm.data.sums import Move
 
 
 def lloyd(assignment: Assignment, rule: StoppingRule, has_moved: bool = False) -> Iterator[StepResult]:
-    """Move each centre to the mean of its rows, give each row its nearest centre, and repeat."""
+    """Move each centre to the mean of its rows, give each row its nearest centre, and repeat.
+
+    `has_moved` says that the centres are already an iteration's result, as in a fit that is resumed.
+    """
     while True:
         move = move_to_means(assignment)
         if has_moved and rule.is_needless(move):
             return
         assignment.update(move.centers)
-        has_moved, is_last = True, rule.is_last(move)
+        has_moved = True
+        is_last = rule.is_last(move)
         gain = assignment.data.metric.inertia(float(move.weights.dot(move.shifts)))
         yield StepResult(move.centers, None if is_last else rule, gain=gain)
         if is_last:

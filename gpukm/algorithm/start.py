@@ -70,12 +70,8 @@ def plan(config: FitConfig, n_rows: int, n_features: int) -> Plan:
     if anneals:
         k = min(k, MAX_SEEDED_CENTERS)
     if anneals and is_wide:  # as many as about one pass over all rows pays for
-        k = min(
-            k,
-            max(
-                math.isqrt(config.effort * n_rows * config.n_clusters // REFINING_PAIRS), MIN_ANNEALED_CENTERS
-            ),
-        )
+        affordable = math.isqrt(config.effort * n_rows * config.n_clusters // REFINING_PAIRS)
+        k = min(k, max(affordable, MIN_ANNEALED_CENTERS))
     return Plan(k, sample_size(n_features, k, max(config.effort, 1)), anneals)
 
 
@@ -108,9 +104,8 @@ def start(data: Dataset, config: FitConfig, stages: Plan, sample: Sample | None,
         centers = _refined(data, config, sample, run)
     rows_per_center = data.stats.n_weighted_rows / config.n_clusters / config.effort
     is_text = data.n_features >= MIN_TEXT_FEATURES
-    is_trapped = is_text or rows_per_center <= min(
-        TRAPPED_ROWS_PER_COLUMN * data.n_features, MAX_TRAPPED_ROWS
-    )
+    max_rows = min(TRAPPED_ROWS_PER_COLUMN * data.n_features, MAX_TRAPPED_ROWS)
+    is_trapped = is_text or rows_per_center <= max_rows
     if config.n_clusters == 1 or not is_trapped:
         return centers
     has_room = data.n_rows <= MAX_TRANSFERRED_ROWS or data.n_features >= MIN_FEATURES_FOR_ANY_ROWS

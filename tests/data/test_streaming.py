@@ -227,7 +227,7 @@ def test_running_out_of_memory_on_the_shortest_blocks_is_reported(array_code, mo
 
 
 def test_a_mini_batch_fit_without_labels_makes_few_passes(array_code, monkeypatch, tmp_path):
-    """One checks the rows, and two find those that are far from the others."""
+    """One checks the rows, and one finds those far from the rest. Tight clusters would take a third."""
     stored, passes, blocks = hdf5(X, tmp_path), [], BlockReader.blocks
 
     def counting(reader, with_values=True):
@@ -236,7 +236,7 @@ def test_a_mini_batch_fit_without_labels_makes_few_passes(array_code, monkeypatc
 
     monkeypatch.setattr(BlockReader, "blocks", counting)
     MiniBatchKMeans(3, compute_labels=False, random_state=0).fit(stored, sample_weight=WEIGHTS)
-    assert passes.count(len(X)) == 3
+    assert passes.count(len(X)) == 2
 
 
 # Errors
