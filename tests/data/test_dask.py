@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from gpukm import BisectingKMeans, KMeans, MiniBatchKMeans
+from gpukm import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans
 from tests.support.checks import assert_skips
 
 dask = pytest.importorskip("dask")
@@ -307,3 +307,15 @@ def test_a_fit_goes_on_after_its_only_worker_is_restarted(monkeypatch):
         [process_id] = client.run(os.getpid).values()
         assert_fits_as_in_memory(KMeans(3, init=X[:3], max_iter=3), da.from_array(X, (3000, 5)))
         assert process_id not in client.run(os.getpid).values()
+
+
+def test_size_limits_and_one_column_give_the_bits_of_rows_in_memory(placement):
+    rows, weights = X[:120], WEIGHTS[:120]
+    for model, values in (
+        (BalancedKMeans(4, init=rows[:4], max_iter=1, random_state=0), rows),
+        (KMeans(4), rows[:, :1]),
+    ):
+        expected = model.fit(values, sample_weight=weights).labels_
+        model.fit(da.from_array(values, (50, 5)), sample_weight=weights)
+        assert model.device_.startswith(placement)
+        np.testing.assert_array_equal(model.labels_, expected)
