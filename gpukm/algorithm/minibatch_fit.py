@@ -29,6 +29,8 @@ from gpukm.data.variance import mean_variance
 
 # The mean of fewer costs than this is too noisy to set a record that later ones must beat.
 WARM_UP_STEPS = 8
+# Until a centre has seen this many rows, or all of its own, a pause in the cost's fall is mostly chance.
+MIN_ROWS_TO_STALL = 1000
 # Early batches were assigned to poor centres, so batch t counts about t**FADING_POWER times as much as the
 # first.
 FADING_POWER = 3
@@ -145,6 +147,8 @@ def _draw_batches(
     tolerance = config.tol and config.tol * mean_variance(data)
     smoothing = min(2 * batching.batch_size / (data.n_rows + 1), 1.0)
     patience = math.inf if batching.max_no_improvement is None else batching.max_no_improvement
+    min_rows = min(MIN_ROWS_TO_STALL * config.n_clusters, data.n_rows)
+    min_steps = max(WARM_UP_STEPS, min_rows // batching.batch_size)
     draws = later_batch_rows(data, batching.batch_size, partial(run.rng, "batches"), state.n_steps)
 
     def steps() -> Iterator[StepResult]:
@@ -157,7 +161,7 @@ def _draw_batches(
                 batch, absorbed, batching.reassignment_ratio, partial(run.rng, "reassigning"), is_rare
             )
             history = history.after(batch.inertia() / rows.n_rows, state.n_steps, smoothing)
-            has_stalled = state.n_steps >= WARM_UP_STEPS and history.n_idle >= patience
+            has_stalled = state.n_steps >= min_steps and history.n_idle >= patience
             # Fading makes each step longer than a plain running mean's, to which `tol` refers.
             plain_shift = ordered_sum(move.shifts) / _unfading(state.n_steps) ** 2
             is_last = has_stalled or (tolerance > 0 and plain_shift <= tolerance and state is absorbed)

@@ -105,6 +105,13 @@ def test_each_stopping_rule(array_code):
     assert steps(max_no_improvement=1) < steps(max_no_improvement=10) < 120
 
 
+def test_a_chance_pause_in_the_cost_does_not_end_a_fit_that_has_seen_few_rows():
+    rows = np.random.default_rng(0).lognormal(size=(50_000, 4))
+    for seed in range(5):
+        model = MiniBatchKMeans(20, batch_size=500, max_no_improvement=1, random_state=seed).fit(rows)
+        assert model.n_samples_seen_ >= 20 * 1000
+
+
 def test_without_labels_the_inertia_is_estimated(array_code):
     model = MiniBatchKMeans(4, batch_size=100, random_state=0).fit(X, sample_weight=WEIGHTS)
     labels, inertia = model.labels_, model.inertia_
