@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.code_paths import CPU_PATHS, PATHS
@@ -27,6 +29,12 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--require-gpu") and NEEDS_A_GPU in str(report.longrepr):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts a background job with Ctrl-C ignored, and some tests press it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=list(PATHS))

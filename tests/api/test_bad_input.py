@@ -225,12 +225,16 @@ def test_plusplus_needs_enough_rows():
 def test_ctrl_c_stops_an_endless_fit(device):
     rows = np.random.default_rng(0).standard_normal((20_000, 16))
     model = KMeans(30, init=rows[:30], max_iter=3, device=device).fit(rows)
-    expected, ctrl_c, n_starts = deepcopy(model), threading.Timer(0.05, _thread.interrupt_main), []
+    expected, presses, n_starts = deepcopy(model), [], []
 
     def init(rows, n_clusters, random_state):
         n_starts.append(1)
-        if len(n_starts) == 2:  # by now, whatever the fit needs is compiled
-            ctrl_c.start()
+        # By the second start, whatever the fit needs is compiled. Python drops an interrupt that lands in a
+        # finaliser, so press again, as a user would.
+        if len(n_starts) >= 2 and not any(press.is_alive() for press in presses):
+            assert len(presses) < 3, "Ctrl-C did not stop the fit"
+            presses.append(threading.Timer(0.05, _thread.interrupt_main))
+            presses[-1].start()
         return rows[:n_clusters]
 
     with refused(model, None, KeyboardInterrupt):
