@@ -109,9 +109,8 @@ def resume_annealing(data: Dataset, saved: FitState, n_clusters: int, effort: in
     clusters, *rest = saved.memory
     state = AnnealingState(Clusters(*clusters), *rest)
     steps = schedule(data.stats.n_weighted_rows, state.n_seeded, n_clusters, effort)
-    return converge(_annealed(data, state, steps, saved.iteration, run), len(steps), run, "annealing", saved)[
-        0
-    ]
+    remaining = _annealed(data, state, steps, saved.iteration, run)
+    return converge(remaining, len(steps), run, "annealing", saved)[0]
 
 
 def _annealed(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpukm.algorithm.lloyd import rows_to_refill
 from gpukm.algorithm.seeding import random_rows
 from gpukm.data.assignment import Assignment
 from gpukm.data.centers import Centers
@@ -24,8 +25,7 @@ def fill_empty_clusters(assignment: Assignment) -> None:
     """Put the centres that win no row on the rows that are farthest from theirs, while there are such."""
     data = assignment.data
     while len(empty := np.flatnonzero(assignment.cluster_totals().weights == 0)):
-        far = assignment.farthest(len(empty))
-        rows = far.rows[far.costs > data.metric.rounding_cost(data.dtype)]
+        rows = rows_to_refill(assignment, len(empty)).rows
         if not len(rows):
             return
         cost = assignment.cost()

@@ -10,6 +10,7 @@ from gpukm.algorithm.state import StepResult
 from gpukm.algorithm.stopping import StoppingRule
 from gpukm.data.assignment import Assignment
 from gpukm.data.dataset import Dataset
+from gpukm.data.shard_assignment import FarRows
 from gpukm.data.sums import Move
 
 
@@ -39,15 +40,22 @@ def move_to_means(assignment: Assignment) -> Move:
     if move.weights.all():
         return move
     empty = np.flatnonzero(move.weights == 0)
-    far = assignment.farthest(len(empty))
-    n_taken = int(np.count_nonzero(far.costs > data.metric.rounding_cost(data.dtype)))
-    if n_taken:
-        points = data.points(data.take(far.rows[:n_taken]))
-        sums = sums.with_rows_moved(points, far.weights[:n_taken], far.labels[:n_taken], empty[:n_taken])
+    far = rows_to_refill(assignment, len(empty))
+    if n_taken := len(far.rows):
+        points = data.points(data.take(far.rows))
+        sums = sums.with_rows_moved(points, far.weights, far.labels, empty[:n_taken])
         move = sums.means(centers)._replace(n_refilled=n_taken)
     # Spare centres repeat others, so another pass would be all ties. Handing back the same centres spares it.
     is_unchanged = not move.shifts.any() and data.xp.array_equal(move.centers.values, centers.values)
     return move._replace(centers=centers) if is_unchanged else move
+
+
+def rows_to_refill(assignment: Assignment, n_empty: int) -> FarRows:
+    """The farthest rows, but none that only rounding parts from its centre."""
+    data = assignment.data
+    far = assignment.farthest(n_empty)
+    is_apart = far.costs > data.metric.rounding_cost(data.dtype)
+    return FarRows._make(field[is_apart] for field in far)
 
 
 def total_cost(data: Dataset) -> float:
